@@ -1,0 +1,1 @@
+"""Imageless MR decisions on a low-field scanner. For research, not diagnosis."""

@@ -1,0 +1,1 @@
+"""The `imrd` command, one module a subcommand."""

@@ -1,0 +1,67 @@
+"""The entry point. Subcommands are imported only when they run, which keeps start-up quick."""
+
+import signal
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from imrd_device.core.errors import ImrdError, InputError
+from imrd_device.core.extras import missing_extra_message
+
+COMMANDS = {
+    "scan": "Compile, acquire, decide and record.",
+    "analyze": "Decide again from records or signal files.",
+    "records": "List past records with their results.",
+    "plot": "Draw a protocol, words, a record, a calibration or trends.",
+    "export": "Write a protocol as Pulseq, or a record as ISMRMRD, MAT or npz.",
+    "doctor": "Check the install, profile and connection, without RF.",
+    "selftest": "Run the conformance suite against a console.",
+    "calibrate": "Measure frequency, flip angle, shims, dead time, noise and gain.",
+    "serve": "Offer a console on a link.",
+    "keys": "Make the CURVE keys that secure a ZeroMQ link.",
+    "compile": "Turn a protocol, Pulseq file or event list into console words.",
+    "trace": "Show what the console's outputs would do.",
+    "simulate": "Compute the noise-free signal of a list of spins.",
+    "optimize": "Design a schedule for a scanner and its tissues.",
+    "train": "Train a model for a protocol.",
+    "study": "Measure accuracy on simulated cohorts, and write a report.",
+    "waterfat": "Separate water and fat in multi-echo images.",
+    "waterfat-compare": "Compare two water-fat results.",
+    "waterfat-train": "Train MDWF-Net.",
+}
+
+app = App(
+    name="imrd",
+    help="Imageless MR decisions on a low-field scanner. For research, not diagnosis.",
+    version=lambda: version("imrd-device"),
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for order, (name, summary) in enumerate(COMMANDS.items()):
+    app.command(f"imrd_device.cli.{name.replace('-', '_')}:command", name=name, help=summary, sort_key=order)
+app.register_install_completion_command()
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line, and return its exit status."""
+    try:
+        return app(arguments, exit_on_error=False) or 0
+    except CycloptsError:
+        return InputError.exit_status
+    except ImrdError as error:
+        message, status = str(error), error.exit_status
+    except OSError as error:
+        message, status = str(error), InputError.exit_status
+    except ModuleNotFoundError as error:
+        if (remedy := missing_extra_message(error)) is None:
+            raise
+        message, status = remedy, InputError.exit_status
+    print(f"imrd: error: {message}", file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    # SIGTERM unwinds like Ctrl-C, so that every stop sequence and clean-up runs.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))

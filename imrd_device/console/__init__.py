@@ -1,0 +1,1 @@
+"""The console interface and the links that reach a console."""

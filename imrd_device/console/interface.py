@@ -1,0 +1,52 @@
+"""What every console offers, real or virtual, on any link."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Identity:
+    kind: str
+    """`virtual`, or what a MaRCoS server says of itself: `hardware`, `simulation` or `software`."""
+    physical: bool
+    """Whether RF could reach a real coil."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """The next samples of one receiver channel."""
+
+    channel: int
+    counts: np.ndarray
+    """int32, shape (n, 2): I and Q as the FIFO holds them. May be empty, as a sign of life."""
+
+
+class Console(ABC):
+    """Runs programs of machine words, one at a time."""
+
+    identity: Identity
+
+    @abstractmethod
+    def run(self, words: np.ndarray) -> Generator[Chunk, None, None]:
+        """Play `words` (uint32) once, and yield samples as they arrive.
+
+        Raises ConsoleError on any fault. Closing the generator early stops the program and zeroes the outputs.
+        """
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Stop any program and bring every output to zero. Raises ConsoleError if that cannot be confirmed."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Leave the outputs at zero and release the link."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

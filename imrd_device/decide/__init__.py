@@ -1,0 +1,1 @@
+"""From preprocessed points to a checked decision."""

@@ -1,0 +1,1 @@
+"""Scanner profiles and tissue tables."""

@@ -1,0 +1,74 @@
+"""A scanner's fixed facts and limits."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from imrd_device.core.resources import find_toml
+from imrd_device.core.text import Settings, load_toml
+from imrd_device.scanner.connection import ConsoleSettings, InterlockSettings
+from imrd_device.scanner.simulation import SimulationSettings
+
+Fraction = Annotated[float, Meta(gt=0, le=1)]
+ShortTime = Annotated[float, Meta(ge=0, le=0.01)]
+FullScale = Annotated[float, Meta(gt=0, le=1)]
+Shim = Annotated[float, Meta(ge=-0.01, le=0.01)]
+
+
+class Transmitter(Settings, frozen=True):
+    full_scale_hz: Annotated[float, Meta(ge=100, le=1e6)] = 27777.78
+    """RF efficiency: the nutation frequency at DAC amplitude 1."""
+    blanking_s: ShortTime = 15e-6
+    """How long the TX gate leads the RF."""
+    dead_time_s: ShortTime = 150e-6
+    """From the end of the RF until the receiver may open."""
+    max_amplitude: Fraction = 0.6
+    max_pulse_s: Annotated[float, Meta(gt=0, le=1)] = 0.01
+    max_duty: Fraction = 0.1
+    duty_window_s: Annotated[float, Meta(gt=0, le=100)] = 0.1
+    max_energy_s: Annotated[float, Meta(gt=0, le=1e3)] = 0.2
+    """The integral of amplitude squared over any 10 s."""
+
+
+class Receiver(Settings, frozen=True):
+    signal_per_ml: Annotated[float, Meta(gt=0, le=100)] = 0.005
+    """Gain: the sample (count x CIC correction / 2^24) that 1 mL of relaxed water gives after 90 degrees."""
+    oversampling: Annotated[int, Meta(ge=2, le=64)] = 4
+    """The least number of raw samples for each point."""
+    conjugate: bool = False
+    """Whether this site's receiver turns the opposite way to the usual one."""
+
+
+class Gradients(Settings, frozen=True):
+    board: Literal["ocra1", "gpa-fhdo"] = "ocra1"
+    update_rate_hz: Annotated[float, Meta(ge=1e4, le=2e6)] = 200e3
+    full_scale_t_per_m: tuple[FullScale, FullScale, FullScale] = (0.025, 0.040, 0.035)
+    shim_t_per_m: tuple[Shim, Shim, Shim] = (0.0, 0.0, 0.0)
+    lag_s: ShortTime = 0.0
+    """The amplifiers' delay, which the compiler takes out."""
+    max_t_per_m: FullScale = 0.025
+    max_slew_t_per_m_s: Annotated[float, Meta(gt=0, le=1e4)] = 100.0
+    max_duty: Fraction = 0.5
+    """Mean square of the output over full scale, in any second."""
+
+
+class Scanner(Settings, frozen=True, kw_only=True):
+    name: str
+    larmor_hz: Annotated[float, Meta(ge=1e4, le=6e7)]
+    field_spread_hz: Annotated[float, Meta(ge=0, le=1e5)]
+    """The SD of the field over a sample."""
+    tissues: str = "low-field"
+    """A shipped tissue table, or a file."""
+    clock_hz: Annotated[float, Meta(ge=1e8, le=1.3e8)] = 122.88e6
+    rf: Transmitter = Transmitter()
+    receiver: Receiver = Receiver()
+    gradients: Gradients = Gradients()
+    console: ConsoleSettings = ConsoleSettings()
+    interlock: InterlockSettings = InterlockSettings()
+    simulation: SimulationSettings = SimulationSettings()
+
+
+def load_scanner(source: str | Path | Scanner) -> Scanner:
+    """A shipped scanner by name, or a profile from a TOML file."""
+    return source if isinstance(source, Scanner) else load_toml(find_toml(source, "hw", "scanner"), Scanner)

@@ -1,0 +1,57 @@
+"""Tissue tables: relaxation times, their spread between people, and the tissue that a decision is about."""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from imrd_device.core.resources import find_toml
+from imrd_device.core.text import Settings, load_toml
+
+Time = Annotated[float, Meta(ge=1e-4, le=20)]
+Spread = Annotated[float, Meta(ge=0, le=5)]
+
+
+class Tissue(Settings, frozen=True):
+    t1_s: Time
+    t2_s: Time
+    t1_sd_s: Spread = 0.0
+    t2_sd_s: Spread = 0.0
+    pd: Annotated[float, Meta(gt=0, le=2)] = 1.0
+
+    def __post_init__(self) -> None:
+        for name, mean_s, sd_s in (("t1", self.t1_s, self.t1_sd_s), ("t2", self.t2_s, self.t2_sd_s)):
+            if sd_s > mean_s / 4:
+                raise ValueError(f"{name}_sd_s is {sd_s}; it must be at most a quarter of {name}_s ({mean_s})")
+
+
+class TissueTable(Settings, frozen=True):
+    tissues: dict[str, Tissue]
+    """Every tissue that the simulator knows."""
+    modelled: Annotated[tuple[str, ...], Meta(min_length=2, max_length=8)] = ("white", "grey", "csf", "lesion")
+    """Those that a sample is expected to hold. Others count as a fault."""
+    target: str = "lesion"
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.modelled if name not in self.tissues]:
+            raise ValueError(f"modelled names {unknown}, which have no [tissues.NAME] table; add or remove them")
+        if self.target not in self.modelled:
+            raise ValueError(f"target is '{self.target}'; it must be one of the modelled tissues {self.modelled}")
+
+    def values(self, *fields: str, names: tuple[str, ...] | None = None) -> np.ndarray:
+        """Shape (tissues, fields), for `names` or else the modelled tissues."""
+        return np.array([[getattr(self.tissues[name], field) for field in fields] for name in names or self.modelled])
+
+    def draw_relaxation_s(self, rng: np.random.Generator, n: int, names: tuple[str, ...] | None = None) -> np.ndarray:
+        """T1 and T2 of `n` people, shape (n, tissues, 2): normal, cut at 3.5 SD."""
+        mean_s = self.values("t1_s", "t2_s", names=names)
+        deviation = rng.standard_normal((n, *mean_s.shape)).clip(-3.5, 3.5)
+        return mean_s + deviation * self.values("t1_sd_s", "t2_sd_s", names=names)
+
+
+def load_tissues(source: str | Path | TissueTable) -> TissueTable:
+    """A shipped table by name (`paper`, `low-field`), or one from a TOML file."""
+    if isinstance(source, TissueTable):
+        return source
+    return load_toml(find_toml(source, "hw/tissues", "tissue table"), TissueTable)

@@ -1,0 +1,1 @@
+"""Protocols, and the timeline that every sequence becomes."""
