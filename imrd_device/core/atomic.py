@@ -6,16 +6,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from imrd_device.core.errors import InputError
+
+RECORD_SUFFIX = ".imrd"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same ending, which becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device; give the name of a file to write")
+    if path.exists() and path.suffix.lower() == RECORD_SUFFIX:
+        raise InputError(f"{path} is a record, and records are never overwritten; choose another name")
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
     try:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        scratch.replace(target)
+    except OSError as error:
+        if error.filename is None or error.filename == str(scratch):
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
