@@ -1,5 +1,6 @@
 """What every console offers, real or virtual, on any link."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -13,7 +14,13 @@ class Identity:
     kind: str
     """`virtual`, or what a MaRCoS server says of itself: `hardware`, `simulation` or `software`."""
     physical: bool
-    """Whether RF could reach a real coil."""
+    """Whether RF could reach a real coil. Such a console gives no decision without a calibration."""
+    realtime: bool = False
+    """Whether programs take their true time, so that the sample needs time to recover between them."""
+    scanner: str = ""
+    """The name of the profile that a bridge or a virtual console works from; empty if it has none."""
+    interlocked: bool = False
+    """Whether the amplifier interlock is already being driven."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +36,13 @@ class Console(ABC):
     """Runs programs of machine words, one at a time."""
 
     identity: Identity
+    recovery_s: float = 0.0
+    """How long after the last RF the next program that transmits may start, on a real-time console."""
+    last_rf_s: float = -math.inf
+    """When the last RF ended, by `time.monotonic`, as far as is known."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Initialise the gradient board, if there is one. Called while the amplifiers are off."""
 
     @abstractmethod
     def run(self, words: np.ndarray) -> Generator[Chunk, None, None]:
