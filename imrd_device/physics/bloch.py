@@ -1,0 +1,194 @@
+"""The Bloch equations for a tile of spins, written so that every loop uses vector instructions.
+
+A tile's arrays are flat, with quantity q of spin i at `q * TILE + i`: the constant offsets let the compiler prove that
+reads and writes do not overlap. Sine, cosine and exponential are polynomials because the library's do not vectorise.
+"""
+
+import numpy as np
+
+from imrd_device.core.jit import vector_kernel
+from imrd_device.physics.steps import FREE, LOAD_FREE, LOAD_PULSE, N_SLOTS, PULSE
+
+TILE = 256
+X, Y, Z, R1, R2, B0, B1, PD = (row * TILE for row in range(8))
+_SPLITTING_ERROR = 2e-6
+
+
+@vector_kernel
+def _phasor(turns: float) -> tuple[float, float]:
+    """cos and sin of 2 pi turns, to 1e-11."""
+    a = (turns - np.floor(turns + 0.5)) * (np.pi / 2)
+    q = a * a
+    s = a * (1 - q / 6 * (1 - q / 20 * (1 - q / 42 * (1 - q / 72 * (1 - q / 110 * (1 - q / 156))))))
+    c = 1 - q / 2 * (1 - q / 12 * (1 - q / 30 * (1 - q / 56 * (1 - q / 90 * (1 - q / 132)))))
+    c, s = c * c - s * s, 2 * c * s
+    return c * c - s * s, 2 * c * s
+
+
+@vector_kernel
+def _decay(exponent: float) -> float:
+    """exp(-exponent), to 1e-11, for an exponent of zero or more."""
+    y = (exponent if exponent < 40.0 else 40.0) / 64
+    e = 1 - y * (1 - y / 2 * (1 - y / 3 * (1 - y / 4 * (1 - y / 5 * (1 - y / 6 * (1 - y / 7))))))
+    for _ in range(6):
+        e *= e
+    return e
+
+
+@vector_kernel
+def _load_free(out: np.ndarray, spins: np.ndarray, n: int, value: np.ndarray) -> None:
+    """The complex factor on Mx + i My, and the factor on Mz - 1."""
+    duration_s, kx, ky, kz = value[0], value[1], value[2], value[3]
+    for i in range(n):
+        c, s = _phasor(spins[B0 + i] * duration_s + spins[X + i] * kx + spins[Y + i] * ky + spins[Z + i] * kz)
+        e2 = _decay(abs(duration_s) * spins[R2 + i])
+        out[i], out[TILE + i], out[2 * TILE + i] = e2 * c, -e2 * s, _decay(abs(duration_s) * spins[R1 + i])
+
+
+@vector_kernel
+def _load_pulse(out: np.ndarray, spins: np.ndarray, n: int, value: np.ndarray, fastest_r2: float) -> None:
+    """The 3 x 4 affine map of a pulse: an exact rotation between half relaxations, squared up from a short step."""
+    whole_s, offset_hz = value[0], value[6]
+    error = (2 * np.pi * whole_s) ** 2 * (value[4] ** 2 + value[5] ** 2) * whole_s * fastest_r2 / 12
+    share, n_squarings = 1.0, 0
+    while error * share * share > _SPLITTING_ERROR and n_squarings < 12:
+        share, n_squarings = share / 2, n_squarings + 1
+    step_s, kx, ky, kz = whole_s * share, value[1] * share, value[2] * share, value[3] * share
+    rf_x, rf_y = value[4] * step_s, value[5] * step_s
+    for i in range(n):
+        x, y = rf_x * spins[B1 + i], rf_y * spins[B1 + i]
+        z = -((spins[B0 + i] + offset_hz) * step_s + spins[X + i] * kx + spins[Y + i] * ky + spins[Z + i] * kz)
+        turns = np.sqrt(x * x + y * y + z * z + 1e-60)
+        c, s = _phasor(turns)
+        x, y, z, v = x / turns, y / turns, z / turns, 1 - c
+        e1, e2 = _decay(step_s / 2 * spins[R1 + i]), _decay(step_s / 2 * spins[R2 + i])
+        xz, yz, zz = x * z * v + y * s, y * z * v - x * s, c + z * z * v
+        out[i], out[TILE + i] = e2 * e2 * (c + x * x * v), e2 * e2 * (x * y * v - z * s)
+        out[2 * TILE + i], out[3 * TILE + i] = e2 * e1 * xz, e2 * (1 - e1) * xz
+        out[4 * TILE + i], out[5 * TILE + i] = e2 * e2 * (x * y * v + z * s), e2 * e2 * (c + y * y * v)
+        out[6 * TILE + i], out[7 * TILE + i] = e2 * e1 * yz, e2 * (1 - e1) * yz
+        out[8 * TILE + i], out[9 * TILE + i] = e1 * e2 * (x * z * v - y * s), e1 * e2 * (y * z * v + x * s)
+        out[10 * TILE + i], out[11 * TILE + i] = e1 * e1 * zz, (1 - e1) * (1 + e1 * zz)
+    for _ in range(n_squarings):
+        _square(out, n)
+    if offset_hz != 0:
+        # Leave the frame that turns with the RF.
+        c, s = _phasor(offset_hz * whole_s)
+        for i in range(4 * TILE):
+            out[i], out[4 * TILE + i] = c * out[i] - s * out[4 * TILE + i], s * out[i] + c * out[4 * TILE + i]
+
+
+@vector_kernel
+def _square(m: np.ndarray, n: int) -> None:
+    for i in range(n):
+        a, b, c, d = m[i], m[TILE + i], m[2 * TILE + i], m[3 * TILE + i]
+        e, f, g, h = m[4 * TILE + i], m[5 * TILE + i], m[6 * TILE + i], m[7 * TILE + i]
+        p, q, r, s = m[8 * TILE + i], m[9 * TILE + i], m[10 * TILE + i], m[11 * TILE + i]
+        m[i], m[TILE + i] = a * a + b * e + c * p, a * b + b * f + c * q
+        m[2 * TILE + i], m[3 * TILE + i] = a * c + b * g + c * r, a * d + b * h + c * s + d
+        m[4 * TILE + i], m[5 * TILE + i] = e * a + f * e + g * p, e * b + f * f + g * q
+        m[6 * TILE + i], m[7 * TILE + i] = e * c + f * g + g * r, e * d + f * h + g * s + h
+        m[8 * TILE + i], m[9 * TILE + i] = p * a + q * e + r * p, p * b + q * f + r * q
+        m[10 * TILE + i], m[11 * TILE + i] = p * c + q * g + r * r, p * d + q * h + r * s + s
+
+
+@vector_kernel
+def _precess(state: np.ndarray, free: np.ndarray, n: int) -> None:
+    for i in range(n):
+        x, y = state[X + i], state[Y + i]
+        state[X + i], state[Y + i] = x * free[i] - y * free[TILE + i], x * free[TILE + i] + y * free[i]
+        state[Z + i] = 1 + (state[Z + i] - 1) * free[2 * TILE + i]
+
+
+@vector_kernel
+def _nutate(state: np.ndarray, m: np.ndarray, n: int) -> None:
+    for i in range(n):
+        x, y, z = state[X + i], state[Y + i], state[Z + i]
+        state[X + i] = m[i] * x + m[TILE + i] * y + m[2 * TILE + i] * z + m[3 * TILE + i]
+        state[Y + i] = m[4 * TILE + i] * x + m[5 * TILE + i] * y + m[6 * TILE + i] * z + m[7 * TILE + i]
+        state[Z + i] = m[8 * TILE + i] * x + m[9 * TILE + i] * y + m[10 * TILE + i] * z + m[11 * TILE + i]
+
+
+@vector_kernel
+def _start_run(
+    run: np.ndarray, state: np.ndarray, spins: np.ndarray, first: np.ndarray, step: np.ndarray, n: int
+) -> None:
+    """Each spin's signal at a run's first sample, and its factor from one sample to the next."""
+    for i in range(n):
+        x, y = state[X + i] * spins[PD + i], state[Y + i] * spins[PD + i]
+        run[i], run[TILE + i] = x * first[i] - y * first[TILE + i], x * first[TILE + i] + y * first[i]
+    for i in range(n):
+        run[2 * TILE + i], run[3 * TILE + i] = step[i], step[TILE + i]
+
+
+@vector_kernel
+def _sample_sum(out: np.ndarray, column: int, run: np.ndarray, n: int) -> None:
+    for point in range(len(out)):
+        real, imaginary = np.float32(0), np.float32(0)
+        for i in range(n):
+            x, y, c, s = run[i], run[TILE + i], run[2 * TILE + i], run[3 * TILE + i]
+            real, imaginary = real + x, imaginary + y
+            run[i], run[TILE + i] = x * c - y * s, x * s + y * c
+        out[point, 2 * column] += real
+        out[point, 2 * column + 1] += imaginary
+
+
+@vector_kernel
+def _sample_each(out: np.ndarray, column: int, run: np.ndarray, n: int) -> None:
+    for point in range(len(out)):
+        row = out[point, 2 * column :]
+        for i in range(n):
+            x, y, c, s = run[i], run[TILE + i], run[2 * TILE + i], run[3 * TILE + i]
+            row[2 * i], row[2 * i + 1] = x, y
+            run[i], run[TILE + i] = x * c - y * s, x * s + y * c
+
+
+@vector_kernel
+def evolve(
+    operations: np.ndarray, values: np.ndarray, spins: np.ndarray, states: np.ndarray, group_size: int, out: np.ndarray
+) -> None:
+    """Take `states` (3, n) of `spins` (8, n) through the operations.
+
+    Adds the signal of each `group_size` consecutive spins to `out`, shape (points, 2 * groups), real and imaginary.
+    """
+    tile, state = np.zeros(8 * TILE), np.zeros(3 * TILE)
+    free, pulse = np.zeros((N_SLOTS, 3 * TILE)), np.zeros((N_SLOTS, 12 * TILE))
+    run, single_run = np.zeros(4 * TILE), np.zeros(4 * TILE, np.float32)
+    start = 0
+    while start < spins.shape[1]:
+        n = min(TILE, spins.shape[1] - start if group_size == 1 else group_size - start % group_size)
+        fastest_r2 = 0.0
+        for i in range(n):
+            for row in range(8):
+                tile[row * TILE + i] = spins[row, start + i]
+            for row in range(3):
+                state[row * TILE + i] = states[row, start + i]
+            fastest_r2 = max(fastest_r2, tile[R2 + i])
+        point = 0
+        for index in range(len(operations)):
+            code, slot, second, count = (
+                operations[index, 0],
+                operations[index, 1],
+                operations[index, 2],
+                operations[index, 3],
+            )
+            if code == LOAD_FREE:
+                _load_free(free[slot], tile, n, values[second])
+            elif code == LOAD_PULSE:
+                _load_pulse(pulse[slot], tile, n, values[second], fastest_r2)
+            elif code == FREE:
+                _precess(state, free[slot], n)
+            elif code == PULSE:
+                _nutate(state, pulse[slot], n)
+            elif group_size == 1:
+                _start_run(run, state, tile, free[slot], free[second], n)
+                _sample_each(out[point : point + count], start, run, n)
+                point += count
+            else:
+                _start_run(single_run, state, tile, free[slot], free[second], n)
+                _sample_sum(out[point : point + count], start // group_size, single_run, n)
+                point += count
+        for i in range(n):
+            for row in range(3):
+                states[row, start + i] = state[row * TILE + i]
+        start += n

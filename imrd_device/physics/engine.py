@@ -1,0 +1,105 @@
+"""The spin engine: the signal that a timeline draws from a list of spins, with finite pulses and relaxation throughout.
+
+Signs are those of `sequence.timeline`. Signals are complex, one value for each readout point.
+"""
+
+import numpy as np
+
+from imrd_device.core.jit import kernel
+from imrd_device.physics.bloch import evolve
+from imrd_device.physics.spins import Spins
+from imrd_device.physics.steps import plan_steps
+from imrd_device.sequence.timeline import Timeline
+
+_PD_ROW = 7
+# Summing along a tile wastes most of each vector below this.
+_SMALLEST_SUMMED_GROUP = 24
+
+
+def simulate(timeline: Timeline, spins: Spins) -> np.ndarray:
+    """The summed signal of relaxed `spins`, shape (points,)."""
+    return Evolution(spins).advance(timeline)
+
+
+def simulate_each(timeline: Timeline, spins: Spins) -> np.ndarray:
+    """Each spin's signal in double precision, shape (spins, points)."""
+    return _run(timeline, _table(spins), _relaxed(len(spins)), 1).T
+
+
+def simulate_groups(timeline: Timeline, spins: Spins, n_groups: int) -> np.ndarray:
+    """The signals of `n_groups` equal, consecutive groups of spins, shape (groups, points)."""
+    size = len(spins) // n_groups
+    if size * n_groups != len(spins):
+        raise ValueError(f"{len(spins)} spins do not make {n_groups} equal groups")
+    if size >= _SMALLEST_SUMMED_GROUP:
+        return _run(timeline, _table(spins), _relaxed(len(spins)), size).T
+    return (simulate_each(timeline, spins).T.reshape(-1, size) @ np.ones(size)).reshape(-1, n_groups).T
+
+
+class Evolution:
+    """Spins that remember their magnetisation from one timeline to the next."""
+
+    def __init__(self, spins: Spins) -> None:
+        self._table = _table(spins)
+        self.magnetisation = _relaxed(len(spins))
+        """Shape (3, spins): Mx, My and Mz, with 1 for equilibrium."""
+
+    def advance(self, timeline: Timeline) -> np.ndarray:
+        """Play `timeline` from its time zero, and return the summed signal."""
+        if not self._table.size:
+            return np.zeros(timeline.readouts.n_points.sum(), complex)
+        # Spins that this timeline cannot tell apart are simulated once.
+        rows = [axis for axis in range(3) if timeline.gradients[axis].hz_per_m.any()] + [3, 4, 5, 6]
+        keys = np.concatenate([self._table[rows], self.magnetisation]).view(np.int64)
+        first, kind = _distinct(keys)
+        table, states = self._table.take(first, axis=1), self.magnetisation.take(first, axis=1)
+        table[_PD_ROW] = np.bincount(kind, self._table[_PD_ROW])
+        signal = _run(timeline, table, states, len(first))[:, 0]
+        self.magnetisation = states.take(kind, axis=1)
+        return signal
+
+
+def _table(spins: Spins) -> np.ndarray:
+    return np.array([*spins.pos_m.T, 1 / spins.t1_s, 1 / spins.t2_s, spins.b0_hz, spins.b1, spins.pd], float)
+
+
+def _relaxed(n_spins: int) -> np.ndarray:
+    states = np.zeros((3, n_spins))
+    states[2] = 1
+    return states
+
+
+def _run(timeline: Timeline, table: np.ndarray, states: np.ndarray, group_size: int) -> np.ndarray:
+    steps = plan_steps(timeline)
+    signal = np.zeros((steps.n_points, table.shape[1] // group_size), complex)
+    evolve(steps.operations, steps.values, table, states, group_size, signal.view(float))
+    if timeline.readouts.phase_rad.any() or timeline.readouts.offset_hz.any():
+        signal *= np.exp(-1j * timeline.readouts.phases_rad())[:, None]
+    return signal
+
+
+@kernel
+def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each distinct column of `keys`, and each column's place in that list. A hash table beats sorting."""
+    n = keys.shape[1]
+    size = 4
+    while size < 2 * n:
+        size *= 2
+    buckets, first, kind = np.full(size, -1), np.empty(n, np.int64), np.empty(n, np.int64)
+    n_distinct = 0
+    for column in range(n):
+        code = 0
+        for row in range(len(keys)):
+            code = (code ^ keys[row, column]) * 0x2545F4914F6CDD1D
+            code ^= code >> 29
+        same = False
+        while not same:
+            code = (code + 1) & (size - 1)
+            if buckets[code] < 0:
+                buckets[code], first[n_distinct] = n_distinct, column
+                n_distinct += 1
+            same = True
+            for row in range(len(keys)):
+                same &= keys[row, column] == keys[row, first[buckets[code]]]
+        kind[column] = buckets[code]
+    return first[:n_distinct], kind
