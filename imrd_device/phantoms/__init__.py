@@ -1,0 +1,1 @@
+"""Digital samples: procedural brains, label volumes, lesions, and the fields that they lie in."""
