@@ -1,0 +1,1 @@
+"""Measures what a scanner profile can only estimate, and keeps the results."""

@@ -1,0 +1,1 @@
+"""The virtual scanner: words to outputs, outputs to spins, spins to receiver samples."""
