@@ -20,7 +20,11 @@ _UNIT = re.compile(r"_([mun]?s|[kmg]?hz|[mun]?t|m?t_per_m(_s)?|[cm]?m|[mu]?l|deg
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_LISTS = (inspect.ListType, inspect.VarTupleType, inspect.TupleType)
+_SHAPES: dict[type, tuple[type, ...]] = {
+    list: (inspect.ListType, inspect.VarTupleType, inspect.TupleType),
+    dict: (inspect.StructType, inspect.DictType),
+}
+_SCALARS = (inspect.StrType, inspect.FloatType, inspect.IntType, inspect.BoolType, inspect.LiteralType)
 
 _describe = cache(inspect.type_info)
 
@@ -69,17 +73,13 @@ def _tidy(value: Any, kind: inspect.Type, where: str) -> Any:
 
 
 def _member(value: object, union: inspect.UnionType, where: str) -> inspect.Type:
-    """The alternative that `value` is meant as: by its tag if it is a table, else by being a list or not."""
+    """The alternative that `value` is meant as: by its tag if it has one, else by its shape."""
     tagged = {kind.tag: kind for kind in union.types if isinstance(kind, inspect.StructType) and kind.tag}
     if tagged and isinstance(value, dict):
         field = next(iter(tagged.values())).tag_field
         tag = next((item for key, item in value.items() if keyword(key) == field), "")
         return tagged[_choice(tag, tagged, f"{where}.{field}".lstrip("."))]
-    fitting = [
-        kind
-        for kind in union.types
-        if not isinstance(kind, inspect.NoneType) and isinstance(kind, _LISTS) == isinstance(value, list)
-    ]
+    fitting = [kind for kind in union.types if isinstance(kind, _SHAPES.get(type(value), _SCALARS))]
     return fitting[0] if len(fitting) == 1 else inspect.AnyType()
 
 

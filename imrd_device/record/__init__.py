@@ -1,0 +1,1 @@
+"""Records: one append-only file a scan."""

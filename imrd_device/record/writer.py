@@ -1,0 +1,75 @@
+"""Writes a record while its scan runs."""
+
+import os
+import shutil
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from imrd_device.core.errors import ImrdError, InputError
+from imrd_device.record.content import COUNTS, POINT, WORD, Ending, Header
+from imrd_device.record.frames import CRC_BYTES, SIGNATURE, Tag, pack
+
+_SPARE_BYTES = 1_000_000
+
+
+def check_destination(path: Path, words: np.ndarray, readouts: np.ndarray) -> None:
+    """Raise InputError unless a new record of this program can be made at `path`."""
+    if path.exists():
+        raise InputError(f"{path} exists, and records are never overwritten; choose another name")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"the folder {path.parent} cannot be written to; choose another with --out")
+    data_bytes = int(readouts["n_raw"].sum()) * COUNTS.itemsize + int(readouts["n_points"].sum()) * POINT.itemsize
+    needed_bytes = data_bytes + words.nbytes + readouts.nbytes + _SPARE_BYTES
+    if (free_bytes := shutil.disk_usage(path.parent).free) < needed_bytes:
+        raise InputError(
+            f"the disk of {path.parent} has {free_bytes / 1e6:.1f} MB of space left, and this record needs "
+            f"{needed_bytes / 1e6:.1f} MB; free some, or choose another disk with --out"
+        )
+
+
+class RecordWriter:
+    """Hands each append to the operating system at once, so that a kill loses nothing that came before it."""
+
+    def __init__(self, path: Path, header: Header, words: np.ndarray, readouts: np.ndarray) -> None:
+        self.path = path
+        opening = SIGNATURE + pack(
+            SIGNATURE,
+            (Tag.HEADER, msgspec.json.encode(header)),
+            (Tag.WORDS, words.astype(WORD).tobytes()),
+            (Tag.READOUTS, readouts.tobytes()),
+        )
+        self._file = path.open("xb+", buffering=0)
+        try:
+            self._write(opening)
+        except BaseException:
+            self.close()
+            path.unlink()
+            raise
+
+    def append(self, counts: np.ndarray, points: np.ndarray) -> None:
+        """Add raw samples, and the points of the readouts that they completed."""
+        frames = [(Tag.COUNTS, np.asarray(counts, COUNTS.base)), (Tag.POINTS, np.asarray(points, POINT))]
+        self._append(*((tag, values.tobytes()) for tag, values in frames if len(values)))
+
+    def finish(self, ending: Ending) -> None:
+        self._append((Tag.ENDING, msgspec.json.encode(ending)))
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, *frames: tuple[Tag, bytes]) -> None:
+        # Asking the file keeps the CRCs right even if Ctrl-C landed within the previous append.
+        self._file.seek(-CRC_BYTES, os.SEEK_END)
+        self._write(pack(self._file.read(CRC_BYTES), *frames))
+
+    def _write(self, data: bytes) -> None:
+        remaining = memoryview(data)
+        try:
+            while remaining:
+                remaining = remaining[self._file.write(remaining) :]
+        except OSError as error:
+            raise ImrdError(f"cannot write {self.path}: {error.strerror}; free some space, and scan again") from error
