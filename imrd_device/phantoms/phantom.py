@@ -53,7 +53,10 @@ class Phantom:
     @cached_property
     def pos_m(self) -> np.ndarray:
         """Shape (filled voxels, 3)."""
-        index = np.unravel_index(self.filled, self.labels.shape)
+        return self._positions_m(self.filled)
+
+    def _positions_m(self, flat_index: np.ndarray) -> np.ndarray:
+        index = np.unravel_index(flat_index, self.labels.shape)
         return np.stack([axis_m[along] for axis_m, along in zip(self.axes_m(), index, strict=True)], axis=1)
 
     def label_of(self, name: str) -> int:
@@ -61,12 +64,14 @@ class Phantom:
         return (*self.names, name).index(name) + 1
 
     @cached_property
-    def _counts(self) -> dict[str, int]:
-        return {name: int(np.count_nonzero(self.labels == label)) for label, name in enumerate(self.names, 1)}
+    def counts(self) -> list[int]:
+        """How many voxels hold each of `names`."""
+        return [int(np.count_nonzero(self.labels == label + 1)) for label in range(len(self.names))]
 
     def volumes_ml(self, names: tuple[str, ...] | None = None) -> np.ndarray:
         """The volume of each named tissue."""
-        return np.array([self._counts.get(name, 0) for name in names or self.names]) * self.voxel_ml
+        counts, voxel_ml = dict(zip(self.names, self.counts, strict=True)), self.voxel_ml
+        return np.array([counts.get(name, 0) * voxel_ml for name in names or self.names])
 
     def x_profiles_ml(self, names: tuple[str, ...] | None = None) -> np.ndarray:
         """Each tissue's volume at each x of `axes_m`, shape (tissues, x)."""
@@ -83,23 +88,24 @@ class Phantom:
         relaxation_s: np.ndarray | Mapping[str, ArrayLike] | None = None,
         b0_hz: ArrayLike = 0.0,
         b1: ArrayLike = 1.0,
+        voxels: np.ndarray | slice = slice(None),
     ) -> Spins:
         """One spin a filled voxel, with its density in mL of water.
 
         `relaxation_s` replaces the table's mean T1 and T2: by name, or as rows for the table's modelled tissues.
-        `b0_hz` and `b1` are single values or one a filled voxel.
+        `b0_hz` and `b1` are single values or one a spin. `voxels` picks among the filled voxels.
         """
         if isinstance(relaxation_s, np.ndarray):
             relaxation_s = dict(zip(table.modelled, relaxation_s, strict=True))
         values = np.ones((3, len(self.names)))
         for index, name in enumerate(self.names):
-            if self._counts[name]:
+            if self.counts[index]:
                 require_tissue(table, name)
                 tissue = table.tissues[name]
                 values[:2, index] = (relaxation_s or {}).get(name, (tissue.t1_s, tissue.t2_s))
                 values[2, index] = tissue.pd * self.voxel_ml
-        t1_s, t2_s, pd_ml = values.take(self.tissue, axis=1)
-        return Spins.of(t1_s, t2_s, pd_ml, b0_hz, b1, self.pos_m)
+        t1_s, t2_s, pd_ml = values.take(self.tissue[voxels], axis=1)
+        return Spins.of(t1_s, t2_s, pd_ml, b0_hz, b1, self._positions_m(self.filled[voxels]))
 
 
 def require_tissue(table: TissueTable, name: str) -> None:

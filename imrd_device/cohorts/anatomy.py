@@ -1,0 +1,110 @@
+"""A set of subjects from which samples are drawn, with synthetic lesions or patients' masks."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from imrd_device.cohorts.subjects import Sample, Subject, fingerprint, subject_phantoms
+from imrd_device.core.errors import InputError
+from imrd_device.phantoms.images import find_images, image_name
+from imrd_device.phantoms.lesions import add_lesions, add_mask
+from imrd_device.phantoms.phantom import LESION, WHITE, Phantom
+from imrd_device.phantoms.volumes import load_mask
+
+N_PROCEDURAL = 17
+LESION_SHARE = 0.4
+LESION_SHAPE = 0.55
+MEAN_LESION_ML = {"slice": 1.05, "head": 17.0}
+"""The paper's mean for a slice, and for a head that of the 30 patients of Lesjak et al., Neuroinformatics 2017."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """A sample whose volumes are known at once. Its lesions get their places only if `phantom` is asked for."""
+
+    base: Phantom
+    lesion_ml: float = 0.0
+    """To be added to the base: a whole number of voxels."""
+    seed: int = 0
+    subject: int = 0
+
+    @cached_property
+    def phantom(self) -> Phantom:
+        # A copy, so that what it computes about its voxels is freed with it.
+        return add_lesions(replace(self.base), self.lesion_ml, self.seed)
+
+    def volumes_ml(self, names: tuple[str, ...]) -> np.ndarray:
+        change_ml = {"lesion": self.lesion_ml, "white": -self.lesion_ml}
+        return self.base.volumes_ml(names) + np.array([change_ml.get(name, 0.0) for name in names])
+
+
+class Anatomy:
+    """Subjects from label volumes or folders of them, and procedural ones: by default 17 if there are no others.
+
+    With `masks`, lesions are those of a random patient. Otherwise 40 % of samples get a gamma-distributed volume, at
+    most half their white matter. A subject whose volume has lesions of its own keeps just those.
+    """
+
+    def __init__(
+        self,
+        paths: Iterable[str | Path] = (),
+        sample: Sample = "slice",
+        *,
+        masks: Iterable[str | Path] = (),
+        n_procedural: int | None = None,
+    ) -> None:
+        files = find_images(paths)
+        n_procedural = N_PROCEDURAL * (not files) if n_procedural is None else n_procedural
+        self.subjects: tuple[Subject, ...] = (*files, *range(n_procedural))
+        self.sample = sample
+        self.masks = find_images(masks)
+        self.versions = {source: fingerprint(source) for source in (*self.subjects, *self.masks)}
+
+    @property
+    def names(self) -> list[str]:
+        return [image_name(each) if isinstance(each, Path) else f"procedural{each:02}" for each in self.subjects]
+
+    def split(self, held_out: Iterable[str] | int = 2) -> tuple["Anatomy", "Anatomy"]:
+        """Training and test subjects: the latter are those named, or the last few. No subject is in both."""
+        wanted = self.names[-held_out:] if isinstance(held_out, int) else list(held_out)
+        if unknown := [name for name in wanted if name not in self.names]:
+            raise InputError(f"no subject is named {', '.join(unknown)}; choose among {', '.join(self.names)}")
+        if not 0 < len(set(wanted)) < len(set(self.names)):
+            raise InputError(f"{len(set(wanted))} of {len(self.names)} subjects are held out; each side needs one")
+        training, test = copy.copy(self), copy.copy(self)
+        test.subjects = tuple(each for each, name in zip(self.subjects, self.names, strict=True) if name in wanted)
+        training.subjects = tuple(each for each in self.subjects if each not in test.subjects)
+        return training, test
+
+    def phantoms(self, index: int) -> list[Phantom]:
+        """One subject's slices, or its head, without added lesions."""
+        subject = self.subjects[index]
+        return subject_phantoms(subject, self.sample, self.versions[subject])
+
+    def choose(self, rng: np.random.Generator) -> Drawn:
+        """A random sample, in microseconds unless a mask is applied."""
+        which, where, ill, seed = rng.random(4).tolist()
+        subject = int(which * len(self.subjects))
+        phantoms = self.phantoms(subject)
+        base = phantoms[int(where * len(phantoms))]
+        if self.masks:
+            mask = self.masks[int(ill * len(self.masks))]
+            return Drawn(add_mask(base, *_mask(mask, self.versions[mask])), subject=subject)
+        lesion_ml = rng.gamma(LESION_SHAPE, MEAN_LESION_ML[self.sample] / LESION_SHAPE)
+        if ill >= LESION_SHARE or any(phantom.counts[LESION - 1] for phantom in phantoms):
+            return Drawn(base, subject=subject)
+        n_voxels = min(max(1, round(lesion_ml / base.voxel_ml)), base.counts[WHITE - 1] // 2)
+        return Drawn(base, n_voxels * base.voxel_ml, int(seed * 2**53), subject)
+
+    def draw(self, rng: np.random.Generator) -> Phantom:
+        """A random sample with its lesions in place."""
+        return self.choose(rng).phantom
+
+
+@lru_cache(maxsize=64)
+def _mask(path: Path, version: str) -> tuple[np.ndarray, np.ndarray]:
+    return load_mask(path)

@@ -1,0 +1,168 @@
+"""What goes wrong in a scan, each fault with a continuous severity in its own unit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from imrd_device.cohorts.anatomy import Drawn
+from imrd_device.cohorts.case import Case
+from imrd_device.cohorts.simulate import Batch, Cohort
+from imrd_device.phantoms.fields import Field, random_field
+from imrd_device.phantoms.phantom import FAT, Phantom
+
+COUPLING_PER_MM = 0.002
+PHASE_RAD_PER_MM = 0.005
+_SCALP_DISTANCE = 1.12
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """One scan of a batch, before any fault."""
+
+    cohort: Cohort
+    case: Case
+    clean: np.ndarray
+    noise_sd: np.ndarray
+
+    @classmethod
+    def of(cls, cohort: Cohort, batch: Batch, index: int) -> "Scan":
+        return cls(cohort, batch.cases[index], batch.clean[index], batch.noise_sd[index])
+
+    def simulate(self, case: Case) -> np.ndarray:
+        return self.cohort.signals([case])[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Faulty:
+    signal: np.ndarray
+    """Noise-free. The scan as received is `signal + noise_gain * noise`."""
+    noise_gain: float | np.ndarray = 1.0
+    volume_gain: float = 1.0
+    """Scales the true volume of every tissue."""
+
+
+Rng = np.random.Generator
+
+
+def _sign(rng: Rng) -> int:
+    return 1 if rng.random() < 0.5 else -1
+
+
+def _field_spread(scan: Scan, sd_hz: float, rng: Rng) -> Faulty:
+    added = random_field(scan.case.sample.phantom, rng, sd_hz)
+    return Faulty(scan.simulate(replace(scan.case, b0_hz=scan.case.b0_hz + added)))
+
+
+def _frequency_error(scan: Scan, error_hz: float, rng: Rng) -> Faulty:
+    return Faulty(scan.simulate(replace(scan.case, b0_hz=scan.case.b0_hz + Field(_sign(rng) * error_hz))))
+
+
+def _flip_error(scan: Scan, percent: float, rng: Rng) -> Faulty:
+    return Faulty(scan.simulate(replace(scan.case, b1=scan.case.b1 * (1 + _sign(rng) * percent / 100))))
+
+
+def _scalp_fat(scan: Scan, percent: float, rng: Rng) -> Faulty:
+    """A thin layer of fat that follows the sample's outline, a little outside it."""
+    phantom = scan.case.sample.phantom
+    filled = phantom.labels > 0
+    outline = np.zeros_like(filled)
+    for axis in (0, 1):
+        reached = np.logical_or.accumulate(filled, axis) & np.flip(
+            np.logical_or.accumulate(np.flip(filled, axis), axis), axis
+        )
+        outline |= np.diff(reached, axis=axis, prepend=False)
+    x_m, y_m, z_m = phantom.voxel_m
+    scalp = Phantom(outline * np.uint8(FAT), (x_m * _SCALP_DISTANCE, y_m * _SCALP_DISTANCE, z_m))
+    gain = percent / 100 * phantom.volumes_ml().sum() / scalp.volumes_ml().sum()
+    return Faulty(scan.clean + float(gain) * scan.simulate(replace(scan.case, sample=Drawn(scalp))))
+
+
+def _movement(scan: Scan, distance_mm: float, rng: Rng) -> Faulty:
+    """A step part-way through, in position and with it in the coil's coupling and phase."""
+    angle, start = rng.uniform(0, 2 * np.pi), int(rng.uniform(0.1, 0.9) * len(scan.clean))
+    shift_m = (1e-3 * distance_mm * np.cos(angle), 1e-3 * distance_mm * np.sin(angle), 0.0)
+    coil = np.exp(distance_mm * (_sign(rng) * COUPLING_PER_MM + 1j * _sign(rng) * PHASE_RAD_PER_MM))
+    moved = scan.simulate(replace(scan.case, shift_m=shift_m)) * complex(coil)
+    return Faulty(np.concatenate([scan.clean[:start], moved[start:]]))
+
+
+def _interference(scan: Scan, noise_sds: float, rng: Rng) -> Faulty:
+    """A tone, from the edge of the widest readout's band down to a thousandth of that."""
+    readouts = scan.cohort.timeline.readouts
+    tone_hz = _sign(rng) * 10 ** rng.uniform(-3, 0) / (2 * readouts.dwell_s.min())
+    phase_rad = 2 * np.pi * (tone_hz * readouts.times_s() + rng.random()) - readouts.phases_rad()
+    return Faulty(scan.clean + noise_sds * scan.noise_sd.mean() * np.exp(1j * phase_rad))
+
+
+def _spikes(scan: Scan, noise_sds: float, rng: Rng) -> Faulty:
+    points = rng.integers(len(scan.clean), size=rng.integers(1, 6))
+    signal = scan.clean.copy()
+    signal[points] += noise_sds * scan.noise_sd.mean() * np.exp(2j * np.pi * rng.random(len(points)))
+    return Faulty(signal)
+
+
+def _clipping(scan: Scan, percent: float, rng: Rng) -> Faulty:
+    parts = np.array([scan.clean.real, scan.clean.imag])
+    limit = np.abs(parts).max() * (1 - percent / 100)
+    real, imaginary = parts.clip(-limit, limit)
+    return Faulty(real + 1j * imaginary)
+
+
+def _slipped_samples(scan: Scan, n_points: float, rng: Rng) -> Faulty:
+    """Points are lost, so all later ones come early."""
+    index = np.arange(len(scan.clean))
+    return Faulty(np.interp(index + n_points * (index >= rng.uniform(0.05, 0.95) * len(index)), index, scan.clean))
+
+
+def _missing_samples(scan: Scan, n_points: float, rng: Rng) -> Faulty:
+    kept = np.ones(len(scan.clean), np.float32)
+    count = min(round(n_points), len(kept))
+    start = int(rng.random() * (len(kept) - count))
+    kept[start : start + count] = 0
+    return Faulty(scan.clean * kept, noise_gain=kept)
+
+
+def _empty_coil(scan: Scan, percent: float, rng: Rng) -> Faulty:
+    left = 1 - percent / 100
+    return Faulty(scan.clean * left, volume_gain=left)
+
+
+def _low_snr(scan: Scan, factor: float, rng: Rng) -> Faulty:
+    return Faulty(scan.clean, noise_gain=factor)
+
+
+def _wrong_size(scan: Scan, factor: float, rng: Rng) -> Faulty:
+    gain = factor ** _sign(rng)
+    return Faulty(scan.clean * gain, volume_gain=gain)
+
+
+@dataclass(frozen=True)
+class Fault:
+    apply: Callable[[Scan, float, Rng], Faulty]
+    """The same `rng` state gives the same direction, place and shape at every severity."""
+    unit: str
+    steps: tuple[float, ...]
+    """From barely visible to gross."""
+    refocused_steps: tuple[float, ...] = ()
+    """For echo trains, where they differ."""
+
+    def ladder(self, family: str) -> tuple[float, ...]:
+        return (family == "echo-train" and self.refocused_steps) or self.steps
+
+
+FAULTS = {
+    "field-spread": Fault(_field_spread, "Hz SD added", (0.002, 0.01, 0.1, 1, 10), (300, 600, 1200, 3000)),
+    "frequency-error": Fault(_frequency_error, "Hz", (0.001, 0.01, 0.1, 1, 10), (200, 500, 1000, 3000)),
+    "flip-error": Fault(_flip_error, "%", (0.02, 0.1, 0.5, 3, 15), (3, 7, 15, 30)),
+    "scalp-fat": Fault(_scalp_fat, "% of the sample", (0.1, 0.3, 1, 5, 25), (0.3, 1, 5, 25)),
+    "movement": Fault(_movement, "mm", (0.1, 0.3, 1, 3, 10), (0.3, 1, 3, 10)),
+    "interference": Fault(_interference, "noise SDs", (0.1, 0.3, 1, 10, 100)),
+    "spikes": Fault(_spikes, "noise SDs", (3, 10, 30, 100, 1000)),
+    "clipping": Fault(_clipping, "% of the peak", (0.5, 2, 5, 20, 50)),
+    "slipped-samples": Fault(_slipped_samples, "points", (0.02, 0.25, 1, 7, 52)),
+    "missing-samples": Fault(_missing_samples, "points", (1, 3, 10, 100, 1000)),
+    "empty-coil": Fault(_empty_coil, "% of the sample absent", (50, 90, 99, 100)),
+    "low-snr": Fault(_low_snr, "times the noise", (1.5, 2.5, 5, 10, 50)),
+    "wrong-size": Fault(_wrong_size, "times larger or smaller", (1.25, 1.6, 2.5, 5, 20)),
+}

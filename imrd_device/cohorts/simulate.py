@@ -1,0 +1,115 @@
+"""A seeded, endless cohort of simulated scans. Scan number i is the same however the cohort is cut into batches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from imrd_device.cohorts.anatomy import Anatomy
+from imrd_device.cohorts.case import UNIFORM_B0, UNIFORM_B1, Case
+from imrd_device.cohorts.signals import SignalMaker
+from imrd_device.phantoms.fields import random_b0_hz, random_b1
+from imrd_device.scanner.profile import Scanner
+from imrd_device.scanner.tissues import TissueTable, load_tissues
+from imrd_device.sequence.timeline import Timeline
+
+REFERENCE_DWELL_S = 0.5e-3
+_POINTS_PER_BATCH = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    cases: list[Case]
+    clean: np.ndarray
+    """Noise-free signals, complex64, shape (scans, points), each with its random phase."""
+    noise_sd: np.ndarray
+    """Of each of I and Q, shape (scans, 1), or (scans, points) where it depends on a dwell that varies."""
+    volumes_ml: np.ndarray
+    """Of the modelled tissues, shape (scans, tissues)."""
+    target_ml: np.ndarray
+
+    def noise(self) -> np.ndarray:
+        """The same on every call. Box and Muller's method vectorises, which makes it twice as fast as NumPy's own."""
+        noise = np.empty(self.clean.shape, np.complex64)
+        for row, case, sd in zip(noise, self.cases, self.noise_sd.astype(np.float32), strict=True):
+            bits = np.random.SFC64(case.seed).random_raw(len(row)).view(np.int32).reshape(2, -1)
+            first, second = bits.astype(np.float32) * np.float32(2**-31)
+            radius = sd * np.sqrt(-2 * np.log(np.maximum(np.abs(first), 2**-32)))
+            row.real, row.imag = radius * np.cos(np.pi * second), radius * np.sin(np.pi * second)
+        return noise
+
+    def noisy(self) -> np.ndarray:
+        return self.clean + self.noise()
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """The scanner sets the fields (uniform, or random maps about its spread), the tissues and the kind of noise."""
+
+    timeline: Timeline
+    scanner: Scanner
+    anatomy: Anatomy
+    variable_tissues: bool = True
+    snr: float | None = None
+    """Replaces the scanner's."""
+    seed: int = 0
+    tissues: TissueTable | None = None
+    """Replaces the scanner's."""
+    n_spins: int | None = None
+    """Thins samples in uneven fields to about this many spins. By default each voxel is one."""
+
+    @cached_property
+    def table(self) -> TissueTable:
+        return load_tissues(self.tissues or self.scanner.tissues)
+
+    @cached_property
+    def _maker(self) -> SignalMaker:
+        return SignalMaker(self.timeline, self.table)
+
+    @cached_property
+    def _relaxation_s(self) -> np.ndarray:
+        """A pool of people, because drawing them one at a time would cost more than simulating them."""
+        names = tuple(self.table.tissues)
+        if not self.variable_tissues:
+            return self.table.values("t1_s", "t2_s", names=names)[None]
+        return self.table.draw_relaxation_s(np.random.default_rng(self.seed), 8192, names)
+
+    def case(self, index: int) -> Case:
+        rng = np.random.default_rng([self.seed, index])
+        sample = self.anatomy.choose(rng)
+        turn, seed, *people = rng.random(2 + len(self.table.tissues)).tolist()
+        pool_s = self._relaxation_s
+        relaxation_s = np.array([pool_s[int(person * len(pool_s)), tissue] for tissue, person in enumerate(people)])
+        b0_hz, b1 = UNIFORM_B0, UNIFORM_B1
+        if spread_hz := self.scanner.field_spread_hz:
+            b0_hz, b1 = random_b0_hz(sample.phantom, rng, spread_hz), random_b1(sample.phantom, rng)
+        return Case(sample, relaxation_s, b0_hz, b1, 2 * np.pi * turn, seed=int(seed * 2**53))
+
+    def signals(self, cases: Sequence[Case]) -> np.ndarray:
+        """Noise-free, complex64, shape (cases, points)."""
+        return self._maker.signals(cases, self.n_spins)
+
+    def batch(self, start: int, stop: int) -> Batch:
+        """Scans `start` up to `stop`."""
+        cases = [self.case(index) for index in range(start, stop)]
+        clean, table = self.signals(cases), self.table
+        names = tuple(table.tissues)
+        volumes_ml = np.array([case.sample.volumes_ml(names) for case in cases])
+        if self.scanner.simulation.noise == "per-point":
+            reference = np.abs(clean).max(axis=1, keepdims=True)
+        else:
+            readouts = self.timeline.readouts
+            dwell_s = (
+                np.repeat(readouts.dwell_s, readouts.n_points) if np.ptp(readouts.dwell_s) else readouts.dwell_s[0]
+            )
+            reference = volumes_ml @ table.values("pd", names=names) * np.sqrt(REFERENCE_DWELL_S / dwell_s)
+        noise_sd = reference / (self.snr or self.scanner.simulation.snr)
+        modelled_ml = volumes_ml[:, [names.index(name) for name in table.modelled]]
+        return Batch(cases, clean, noise_sd, modelled_ml, volumes_ml[:, names.index(table.target)])
+
+    def batches(self, n: int, start: int = 0) -> Iterator[Batch]:
+        """`n` scans from number `start`, in batches of a few megabytes."""
+        size = max(1, _POINTS_PER_BATCH // self.timeline.readouts.n_points.sum())
+        for first in range(start, start + n, size):
+            yield self.batch(first, min(first + size, start + n))
