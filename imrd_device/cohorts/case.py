@@ -10,7 +10,7 @@ from imrd_device.physics.spins import Spins
 from imrd_device.scanner.tissues import TissueTable
 
 UNIFORM_B0, UNIFORM_B1 = Field(0.0), Field(1.0)
-_N_B1_CLASSES = 3
+_N_B1_CLASSES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,22 +44,12 @@ class Case:
         else:
             groups = [np.flatnonzero(phantom.tissue == index) for index in np.flatnonzero(phantom.counts)]
             if by_offset:
-                groups = [each[np.argsort(b0_hz[each])] for group in groups for each in _quantise(b1, group)]
+                n_classes = 1 if self.b1.shape is None else _N_B1_CLASSES
+                classes = [each for group in groups for each in np.array_split(group[np.argsort(b1[group])], n_classes)]
+                groups = [each[np.argsort(b0_hz[each])] for each in classes if len(each)]
             chosen, weight = _evenly(groups, n_spins)
         spins = phantom.spins(table, relaxation_s, b0_hz[chosen], b1[chosen], chosen)
         return Spins(spins.pos_m + self.shift_m, spins.t1_s, spins.t2_s, spins.pd * weight, spins.b0_hz, spins.b1)
-
-
-def _quantise(b1: np.ndarray, group: np.ndarray) -> list[np.ndarray]:
-    """Split voxels into classes of B1. Each class gets one value, in place, so that the mean and SD stay."""
-    mean, sd = b1[group].mean(), b1[group].std()
-    if sd < 1e-9 or len(group) < _N_B1_CLASSES:
-        return [group]
-    classes = np.array_split(group[np.argsort(b1[group])], _N_B1_CLASSES)
-    for members in classes:
-        b1[members] = b1[members].mean()
-    b1[group] = mean + (b1[group] - mean) * sd / b1[group].std()
-    return classes
 
 
 def _evenly(groups: list[np.ndarray], n_spins: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""What goes wrong in a scan, each fault with a continuous severity in its own unit."""
+"""What each fault does to a simulated scan."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,11 +9,8 @@ from imrd_device.cohorts.anatomy import Drawn
 from imrd_device.cohorts.case import Case
 from imrd_device.cohorts.simulate import Batch, Cohort
 from imrd_device.phantoms.fields import Field, random_field
-from imrd_device.phantoms.phantom import FAT, Phantom
-
-COUPLING_PER_MM = 0.002
-PHASE_RAD_PER_MM = 0.005
-_SCALP_DISTANCE = 1.12
+from imrd_device.phantoms.scalp import scalp_around
+from imrd_device.scanner.faults import COUPLING_PER_MM, PHASE_RAD_PER_MM
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,17 +60,8 @@ def _flip_error(scan: Scan, percent: float, rng: Rng) -> Faulty:
 
 
 def _scalp_fat(scan: Scan, percent: float, rng: Rng) -> Faulty:
-    """A thin layer of fat that follows the sample's outline, a little outside it."""
     phantom = scan.case.sample.phantom
-    filled = phantom.labels > 0
-    outline = np.zeros_like(filled)
-    for axis in (0, 1):
-        reached = np.logical_or.accumulate(filled, axis) & np.flip(
-            np.logical_or.accumulate(np.flip(filled, axis), axis), axis
-        )
-        outline |= np.diff(reached, axis=axis, prepend=False)
-    x_m, y_m, z_m = phantom.voxel_m
-    scalp = Phantom(outline * np.uint8(FAT), (x_m * _SCALP_DISTANCE, y_m * _SCALP_DISTANCE, z_m))
+    scalp = scalp_around(phantom)
     gain = percent / 100 * phantom.volumes_ml().sum() / scalp.volumes_ml().sum()
     return Faulty(scan.clean + float(gain) * scan.simulate(replace(scan.case, sample=Drawn(scalp))))
 
@@ -137,32 +125,19 @@ def _wrong_size(scan: Scan, factor: float, rng: Rng) -> Faulty:
     return Faulty(scan.clean * gain, volume_gain=gain)
 
 
-@dataclass(frozen=True)
-class Fault:
-    apply: Callable[[Scan, float, Rng], Faulty]
-    """The same `rng` state gives the same direction, place and shape at every severity."""
-    unit: str
-    steps: tuple[float, ...]
-    """From barely visible to gross."""
-    refocused_steps: tuple[float, ...] = ()
-    """For echo trains, where they differ."""
-
-    def ladder(self, family: str) -> tuple[float, ...]:
-        return (family == "echo-train" and self.refocused_steps) or self.steps
-
-
-FAULTS = {
-    "field-spread": Fault(_field_spread, "Hz SD added", (0.002, 0.01, 0.1, 1, 10), (300, 600, 1200, 3000)),
-    "frequency-error": Fault(_frequency_error, "Hz", (0.001, 0.01, 0.1, 1, 10), (200, 500, 1000, 3000)),
-    "flip-error": Fault(_flip_error, "%", (0.02, 0.1, 0.5, 3, 15), (3, 7, 15, 30)),
-    "scalp-fat": Fault(_scalp_fat, "% of the sample", (0.1, 0.3, 1, 5, 25), (0.3, 1, 5, 25)),
-    "movement": Fault(_movement, "mm", (0.1, 0.3, 1, 3, 10), (0.3, 1, 3, 10)),
-    "interference": Fault(_interference, "noise SDs", (0.1, 0.3, 1, 10, 100)),
-    "spikes": Fault(_spikes, "noise SDs", (3, 10, 30, 100, 1000)),
-    "clipping": Fault(_clipping, "% of the peak", (0.5, 2, 5, 20, 50)),
-    "slipped-samples": Fault(_slipped_samples, "points", (0.02, 0.25, 1, 7, 52)),
-    "missing-samples": Fault(_missing_samples, "points", (1, 3, 10, 100, 1000)),
-    "empty-coil": Fault(_empty_coil, "% of the sample absent", (50, 90, 99, 100)),
-    "low-snr": Fault(_low_snr, "times the noise", (1.5, 2.5, 5, 10, 50)),
-    "wrong-size": Fault(_wrong_size, "times larger or smaller", (1.25, 1.6, 2.5, 5, 20)),
+FAULTS: dict[str, Callable[[Scan, float, Rng], Faulty]] = {
+    "field-spread": _field_spread,
+    "frequency-error": _frequency_error,
+    "flip-error": _flip_error,
+    "scalp-fat": _scalp_fat,
+    "movement": _movement,
+    "interference": _interference,
+    "spikes": _spikes,
+    "clipping": _clipping,
+    "slipped-samples": _slipped_samples,
+    "missing-samples": _missing_samples,
+    "empty-coil": _empty_coil,
+    "low-snr": _low_snr,
+    "wrong-size": _wrong_size,
 }
+"""Called with a severity in the unit of `scanner.faults`. One `rng` state gives one place and shape at every severity."""
