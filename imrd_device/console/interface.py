@@ -21,6 +21,13 @@ class Identity:
     """The name of the profile that a bridge or a virtual console works from; empty if it has none."""
     interlocked: bool = False
     """Whether the amplifier interlock is already being driven."""
+    loopback: bool = False
+    """Whether the transmitter is cabled to the receiver, which may then be open during RF."""
+
+    @property
+    def slowdown(self) -> float:
+        """How many times its own length a program may take. The model of the FPGA works cycle by cycle."""
+        return 2000.0 if self.kind == "simulation" else 1.0 if self.physical or self.realtime else 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +37,10 @@ class Chunk:
     channel: int
     counts: np.ndarray
     """int32, shape (n, 2): I and Q as the FIFO holds them. May be empty, as a sign of life."""
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(0, np.empty((0, 2), np.int32))
 
 
 class Console(ABC):
@@ -48,7 +59,8 @@ class Console(ABC):
     def run(self, words: np.ndarray) -> Generator[Chunk, None, None]:
         """Play `words` (uint32) once, and yield samples as they arrive.
 
-        Raises ConsoleError on any fault. Closing the generator early stops the program and zeroes the outputs.
+        Raises ConsoleError on any fault. On a console from `open_console`, a fault or closing the generator early
+        stops the program and zeroes the outputs.
         """
 
     @abstractmethod
