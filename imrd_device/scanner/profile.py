@@ -29,6 +29,8 @@ class Transmitter(Settings, frozen=True):
     duty_window_s: Annotated[float, Meta(gt=0, le=100)] = 0.1
     max_energy_s: Annotated[float, Meta(gt=0, le=1e3)] = 0.2
     """The integral of amplitude squared over any 10 s."""
+    conjugate: bool = False
+    """Whether this site's transmitter turns the opposite way to the usual one."""
 
 
 class Receiver(Settings, frozen=True):
@@ -38,6 +40,14 @@ class Receiver(Settings, frozen=True):
     """The least number of raw samples for each point."""
     conjugate: bool = False
     """Whether this site's receiver turns the opposite way to the usual one."""
+    full_scale: Annotated[float, Meta(gt=0, le=128)] = 1.0
+    """The sample, in I or in Q, at which the receiver clips."""
+    drain_rate_hz: Annotated[float, Meta(ge=1e3, le=1e8)] = 400e3
+    """How many samples a second the console and its link can take out of the FIFO."""
+    cic_shift: bool = False
+    """Whether the board's image has the open-source CIC filter, which is told its gain shift."""
+    loopback: bool = False
+    """TX is cabled to RX, with no coil or preamplifier, so the receiver may be open during RF."""
 
 
 class Gradients(Settings, frozen=True):
@@ -49,6 +59,8 @@ class Gradients(Settings, frozen=True):
     """The amplifiers' delay, which the compiler takes out."""
     max_t_per_m: FullScale = 0.025
     max_slew_t_per_m_s: Annotated[float, Meta(gt=0, le=1e4)] = 100.0
+    smoothing_s: Annotated[float, Meta(ge=1e-6, le=1e-3)] = 25e-6
+    """The time over which the amplifiers spread one DAC step. With the slew limit it sets the largest step."""
     max_duty: Fraction = 0.5
     """Mean square of the output over full scale, in any second."""
 

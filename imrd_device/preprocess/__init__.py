@@ -1,0 +1,1 @@
+"""From raw receiver samples to points at the times that the timeline asked for."""

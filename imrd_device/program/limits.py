@@ -1,0 +1,224 @@
+"""The rules of the safety gate. Each gives its name, the cycles at which it is broken (often none), and a message."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from imrd_device.program.boards import BOARDS, CHANNEL_NAMES
+from imrd_device.program.outputs import FaultKind, Outputs
+from imrd_device.program.serialisers import launches
+from imrd_device.program.steps import Steps, merged_cycles
+from imrd_device.program.words import (
+    ENDLESS_TRIGGER_WAIT,
+    MEMORY_WORDS,
+    MIN_DECIMATION,
+    TRIGGER_WAIT,
+    TX_LATENCY,
+)
+from imrd_device.scanner.profile import Scanner
+
+Finding = tuple[str, np.ndarray, str]
+
+SLACK_TICKS = 2
+SLACK = 1.001
+"""Rounding to ticks and DAC codes must not fail a sequence that was designed right at a limit."""
+ENERGY_WINDOW_S = 10.0
+GRADIENT_DUTY_WINDOW_S = 1.0
+FIFO_BUDGET = 14_336
+"""The backlog at which a MaRCoS server reports an error."""
+REFILL_CYCLES_PER_WORD = 23
+
+_LOST_VALUES = {
+    FaultKind.BUFFER_OVERFLOW: "writes queue up more than five deep, and values would be lost. Space the events out",
+    FaultKind.OCRA1_OVERWRITTEN: "an OCRA1 channel is staged twice without a send. Send each value",
+    FaultKind.OCRA1_BUSY: "an OCRA1 word comes during the transfer before it. Space the gradient updates out",
+    FaultKind.FHDO_BUSY: "a GPA-FHDO word comes during the transfer before it. Space the gradient updates out",
+}
+
+
+def sequencer(words: np.ndarray, outputs: Outputs) -> Iterator[Finding]:
+    issue = outputs.issue_cycles
+    if outputs.finish_cycle is None:
+        yield "finish", np.array([outputs.end_cycle]), "the program never reaches a FINISH word. End it with one"
+    operation = words[: len(issue)] >> 24
+    triggers = issue[(operation == TRIGGER_WAIT) | (operation == ENDLESS_TRIGGER_WAIT)]
+    yield "trigger", triggers, "a trigger wait leaves the timing unknown, so no limit can be checked. Use a plain wait"
+    for fault in outputs.faults:
+        if fault.kind in _LOST_VALUES:
+            yield "lost-value", fault.cycles, _LOST_VALUES[fault.kind]
+    if len(issue) > MEMORY_WORDS:
+        # Word k can be loaded once word k - MEMORY_WORDS has run and every word before it has been loaded.
+        spare = np.arange(0, -REFILL_CYCLES_PER_WORD * len(issue), -REFILL_CYCLES_PER_WORD)
+        spare += issue
+        late = (
+            np.maximum.accumulate(spare[:-MEMORY_WORDS]) > spare[MEMORY_WORDS:] + REFILL_CYCLES_PER_WORD * MEMORY_WORDS
+        )
+        yield (
+            "refill",
+            _onsets(issue[MEMORY_WORDS:], late),
+            f"past the first {MEMORY_WORDS} words the server loads one in {REFILL_CYCLES_PER_WORD} cycles, "
+            "and the program would overtake it. Use fewer events",
+        )
+
+
+def transmitter(outputs: Outputs, scanner: Scanner, channel: int) -> Iterator[Finding]:
+    rf, clock_hz, name = scanner.rf, scanner.clock_hz, f"TX{channel}"
+    tx = outputs.tx(channel)
+    if not tx.values.any():
+        return
+    amplitude = np.abs(tx.values)
+    starts, ends = tx.spans(outputs.end_cycle)
+    yield (
+        "rf-amplitude",
+        _onsets(tx.cycles, amplitude > rf.max_amplitude * SLACK),
+        f"{name} reaches {amplitude.max():.4g} of full scale; rf.max_amplitude is {rf.max_amplitude:g}. "
+        "Use longer, weaker pulses",
+    )
+    yield (
+        "rf-pulse-length",
+        starts[ends - starts > rf.max_pulse_s * clock_hz + SLACK_TICKS],
+        f"{name} is on for {(ends - starts).max() / clock_hz:.4g} s; rf.max_pulse_s is {rf.max_pulse_s:g}. "
+        "Shorten the pulse",
+    )
+    duty = _window_means(Steps(tx.cycles, amplitude > 0), rf.duty_window_s * clock_hz, outputs.end_cycle)
+    yield (
+        "rf-duty",
+        _onsets(tx.cycles, duty > rf.max_duty * SLACK),
+        f"{name} is on for {duty.max():.3g} of {rf.duty_window_s:g} s; rf.max_duty is {rf.max_duty:g}. "
+        "Space the pulses out",
+    )
+    power = Steps(tx.cycles, amplitude**2)
+    energy_s = ENERGY_WINDOW_S * _window_means(power, ENERGY_WINDOW_S * clock_hz, outputs.end_cycle)
+    yield (
+        "rf-energy",
+        _onsets(tx.cycles, energy_s > rf.max_energy_s * SLACK),
+        f"{name} gives {energy_s.max():.4g} s at full power within {ENERGY_WINDOW_S:g} s; "
+        f"rf.max_energy_s is {rf.max_energy_s:g}. Use fewer or weaker pulses",
+    )
+    # Programs of the reference client drop the gate and the RF in one cycle, which the RF outlasts by its latency.
+    ends = np.maximum(ends - TX_LATENCY, starts + 1)
+    lead = max(round(rf.blanking_s * clock_hz) - SLACK_TICKS, 0)
+    gate = outputs.field("tx_gate")
+    yield (
+        "tx-gate",
+        starts[_ever(Steps(gate.cycles, 1 - gate.values), starts - lead, ends)],
+        f"the TX gate does not cover the pulse on {name} from rf.blanking_s ({rf.blanking_s:g} s) before it until its "
+        "end. Raise tx_gate around it",
+    )
+    if not scanner.receiver.loopback:
+        listening = np.any(
+            [_ever(outputs.field(line), starts, ends) for line in ("rx0_en", "rx1_en", "rx_gate")], axis=0
+        )
+        yield "rx-during-rf", starts[listening], f"the receiver is open during a pulse on {name}. Close it first"
+
+
+def fifo(outputs: Outputs, scanner: Scanner, channel: int) -> Finding:
+    runs, drain_rate_hz = outputs.samples[channel], scanner.receiver.drain_rate_hz
+    if (too_fast := runs.decimation < MIN_DECIMATION).any():
+        return (
+            "rx-rate",
+            runs.first_cycle[too_fast],
+            f"RX{channel} decimates by less than {MIN_DECIMATION}. Raise its rate word",
+        )
+    drained_per_cycle = drain_rate_hz / scanner.clock_hz
+    arrived = np.cumsum(runs.count)
+    at_start = arrived - runs.count - drained_per_cycle * runs.first_cycle
+    at_end = arrived - drained_per_cycle * (runs.first_cycle + (runs.count - 1) * runs.decimation)
+    backlog = at_end - np.minimum.accumulate(at_start)
+    return (
+        "fifo",
+        runs.first_cycle[backlog > FIFO_BUDGET],
+        f"{backlog.max(initial=0):.0f} samples of RX{channel} would wait, at a receiver.drain_rate_hz of "
+        f"{drain_rate_hz:g}; the FIFO's budget is {FIFO_BUDGET}. Use a longer dwell or shorter readouts",
+    )
+
+
+def gradient_link(outputs: Outputs, scanner: Scanner) -> Iterator[Finding]:
+    """Words for a board that is off count too, since an earlier program may have left it on."""
+    board = BOARDS[scanner.gradients.board]
+    cycles, words, control = launches(outputs.buffers)
+    yield (
+        "gradient-board",
+        _onsets(cycles, (words != 0) & (control & 3 != board.enable_bit)),
+        f"gradient words are sent while {board.name}, the profile's gradients.board, is not the one board enabled. "
+        "Compile for this scanner",
+    )
+    yield (
+        "gradient-register",
+        _onsets(cycles, (control & 3 == board.enable_bit) & board.reconfigures(words)),
+        f"a word goes to a register of {board.name} that is not an output, so the gradient cannot be checked. "
+        "Leave the board's set-up to the link",
+    )
+    yield (
+        "gradient-clock",
+        _onsets(cycles, (control & board.enable_bit != 0) & (control >> 2 & 63 < board.least_divider)),
+        f"the serial clock's divider is below {board.least_divider}, the least that {board.name} follows. "
+        "Lower the update rate",
+    )
+
+
+def gradients(outputs: Outputs, scanner: Scanner) -> Iterator[Finding]:
+    settings, clock_hz = scanner.gradients, scanner.clock_hz
+    # The profile gives the fourth channel no gain, so it is held to the limits of the strongest axis.
+    full_scales = (*settings.full_scale_t_per_m, max(settings.full_scale_t_per_m))
+    for name, dac, full_scale in zip(CHANNEL_NAMES, outputs.dacs[settings.board], full_scales, strict=True):
+        if not dac.values.any():
+            continue
+        fraction = dac.values / BOARDS[settings.board].codes_per_full_scale
+        t_per_m = fraction * full_scale
+        yield (
+            "gradient-amplitude",
+            _onsets(dac.cycles, np.abs(t_per_m) > settings.max_t_per_m * SLACK),
+            f"gradient {name} reaches {np.abs(t_per_m).max():.4g} T/m; gradients.max_t_per_m is "
+            f"{settings.max_t_per_m:g}. Use a longer, weaker gradient",
+        )
+        # Over any stretch, a staircase may change by the slew limit times its length plus the smoothing time.
+        allowed = settings.max_slew_t_per_m_s * SLACK * dac.cycles[1:] / clock_hz
+        rise, fall = (g[1:] - allowed - np.minimum.accumulate(g[:-1] - allowed) for g in (t_per_m, -t_per_m))
+        excess = np.maximum(rise, fall) - settings.max_slew_t_per_m_s * settings.smoothing_s
+        yield (
+            "gradient-slew",
+            _onsets(dac.cycles[1:], excess > 0),
+            f"gradient {name} changes {excess.max(initial=0):.3g} T/m further than gradients.max_slew_t_per_m_s "
+            f"({settings.max_slew_t_per_m_s:g}) allows. Lengthen the ramp, or use smaller steps",
+        )
+        duty = _window_means(Steps(dac.cycles, fraction**2), GRADIENT_DUTY_WINDOW_S * clock_hz, outputs.end_cycle)
+        yield (
+            "gradient-duty",
+            _onsets(dac.cycles, duty > settings.max_duty * SLACK),
+            f"gradient {name} has a mean square of {duty.max():.3g} of full scale over {GRADIENT_DUTY_WINDOW_S:g} s; "
+            f"gradients.max_duty is {settings.max_duty:g}. Add rests",
+        )
+
+
+def final_state(outputs: Outputs) -> Finding:
+    lines = ("tx0_i", "tx0_q", "tx1_i", "tx1_q", "tx_gate", "rx_gate", "trig_out", "rx0_en", "rx1_en")
+    every = {name: outputs.field(name) for name in lines}
+    for board, dacs in outputs.dacs.items():
+        every |= {f"{board} {name}": dac for name, dac in zip(CHANNEL_NAMES, dacs, strict=True)}
+    left_on = {name: steps.cycles[-1:] for name, steps in every.items() if steps.values[-1]}
+    return (
+        "ends-at-zero",
+        merged_cycles(np.zeros(0, np.int64), *left_on.values()),
+        f"{', '.join(left_on)} would stay on after the program. End every output with a 0",
+    )
+
+
+def _onsets(cycles: np.ndarray, broken: np.ndarray) -> np.ndarray:
+    """The first cycle of each stretch of entries that break a rule."""
+    return cycles[np.diff(broken, prepend=False) & broken].clip(0)
+
+
+def _ever(bit: Steps, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Whether a bit is high anywhere from each start to just before its end."""
+    first = bit.index_at(starts)
+    return (bit.values[first] == 1) | (bit.index_at(ends - 1) > first)
+
+
+def _window_means(steps: Steps, window_cycles: float, end_cycle: int) -> np.ndarray:
+    """For each entry, the larger mean of the window that starts with it and the one that ends with it."""
+    edges = np.append(steps.cycles, end_cycle).astype(float)
+    total = np.concatenate([[0.0], np.cumsum(steps.values * np.diff(edges))])
+    ahead = np.interp(edges[:-1] + window_cycles, edges, total) - total[:-1]
+    behind = total[1:] - np.interp(edges[1:] - window_cycles, edges, total)
+    return np.maximum(ahead, behind) / window_cycles

@@ -1,0 +1,70 @@
+"""The safety gate: judges a program by what its words would do, whoever compiled them."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+import numpy as np
+
+from imrd_device.core.errors import InputError
+from imrd_device.program import limits
+from imrd_device.program.emulator import emulate
+from imrd_device.program.words import MAX_WORDS
+from imrd_device.scanner.profile import Scanner
+
+TIMES_SHOWN = 3
+
+Locate = Callable[[float], str]
+"""Describes a time, given in seconds from the program's first word."""
+
+
+def program_time(time_s: float) -> str:
+    return f"{time_s * 1e3:.3f} ms"
+
+
+class Violation(msgspec.Struct, frozen=True):
+    """One rule, with every time at which a program breaks it."""
+
+    rule: str
+    message: str
+    times_s: tuple[float, ...]
+    """From the program's first word."""
+
+    def describe(self, locate: Locate = program_time) -> str:
+        hidden = len(self.times_s) - TIMES_SHOWN
+        times = ", ".join(map(locate, self.times_s[:TIMES_SHOWN])) + (f" and {hidden} more times" if hidden > 0 else "")
+        return f"{self.rule} at {times}: {self.message}"
+
+    def __str__(self) -> str:
+        return self.describe()
+
+
+def check_words(words: np.ndarray, scanner: Scanner) -> list[Violation]:
+    """Every way in which `words`, started with all outputs at zero, break the limits of `scanner`."""
+    if len(words) > MAX_WORDS:
+        return [
+            Violation("length", f"the program has {len(words)} words; a console takes {MAX_WORDS}. Split it", (0.0,))
+        ]
+    violations = [
+        Violation(rule, message, tuple((cycles / scanner.clock_hz).tolist()))
+        for rule, cycles, message in _findings(np.asarray(words, np.uint32), scanner)
+        if len(cycles)
+    ]
+    return sorted(violations, key=lambda violation: violation.times_s[0])
+
+
+def require_safe(words: np.ndarray, scanner: Scanner, locate: Locate = program_time) -> None:
+    """Raises InputError with every violation."""
+    if violations := check_words(words, scanner):
+        listing = "".join(f"\n  - {violation.describe(locate)}" for violation in violations)
+        raise InputError(f"the program is not safe for scanner '{scanner.name}', so nothing was sent:{listing}")
+
+
+def _findings(words: np.ndarray, scanner: Scanner) -> Iterator[limits.Finding]:
+    outputs = emulate(words)
+    yield from limits.sequencer(words, outputs)
+    for channel in range(2):
+        yield from limits.transmitter(outputs, scanner, channel)
+        yield limits.fifo(outputs, scanner, channel)
+    yield from limits.gradient_link(outputs, scanner)
+    yield from limits.gradients(outputs, scanner)
+    yield limits.final_state(outputs)
