@@ -70,7 +70,7 @@ class Anatomy:
 
     def split(self, held_out: Iterable[str] | int = 2) -> tuple["Anatomy", "Anatomy"]:
         """Training and test subjects: the latter are those named, or the last few. No subject is in both."""
-        wanted = self.names[-held_out:] if isinstance(held_out, int) else list(held_out)
+        wanted = self.names[::-1][:held_out] if isinstance(held_out, int) else list(held_out)
         if unknown := [name for name in wanted if name not in self.names]:
             raise InputError(f"no subject is named {', '.join(unknown)}; choose among {', '.join(self.names)}")
         if not 0 < len(set(wanted)) < len(set(self.names)):

@@ -140,4 +140,4 @@ FAULTS: dict[str, Callable[[Scan, float, Rng], Faulty]] = {
     "low-snr": _low_snr,
     "wrong-size": _wrong_size,
 }
-"""Called with a severity in the unit of `scanner.faults`. One `rng` state gives one place and shape at every severity."""
+"""Severities are in the units of `scanner.faults`. One `rng` state gives one place and shape at every severity."""

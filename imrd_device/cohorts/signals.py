@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from imrd_device.cohorts.case import Case
+from imrd_device.core.jit import vector_kernel
 from imrd_device.phantoms.fields import Field
 from imrd_device.phantoms.phantom import require_tissue
-from imrd_device.physics.engine import simulate, simulate_each, simulate_groups
+from imrd_device.physics.engine import simulate, simulate_each
 from imrd_device.physics.spins import Spins
 from imrd_device.scanner.tissues import TissueTable
 from imrd_device.sequence.timeline import Timeline
@@ -63,15 +64,15 @@ class SignalMaker:
         b0_hz, b1, phase_rad = np.array([[case.b0_hz.mean, case.b1.mean, case.phase_rad] for case in cases]).T[
             ..., None
         ]
-        pd = self.table.values("pd", names=names)[:, 0] * (1 if self._encodes else volumes_ml[:, present])
-        spins = Spins.of(t1_s, t2_s, pd, b0_hz, b1)
+        curves = simulate_each(self.timeline, Spins.of(t1_s, t2_s, self.table.values("pd", names=names).T, b0_hz, b1))
         if self._encodes:
-            curves = simulate_each(self.timeline, spins).T.reshape(-1, len(cases), len(names))
-            spectra = np.stack([self._spectrum(case, names) for case in cases], axis=1)
-            signals = np.einsum("pct,pct->cp", curves, spectra[self._k_of_point])
+            spectra = np.array([self._spectrum(case, names) for case in cases])
         else:
-            signals = simulate_groups(self.timeline, spins, len(cases))
-        return np.multiply(signals, np.exp(1j * phase_rad), out=np.empty(signals.shape, np.complex64))
+            spectra = volumes_ml[:, None, present]
+        weights = np.ascontiguousarray((spectra * np.exp(1j * phase_rad[..., None])).transpose(1, 0, 2))
+        signals = np.empty((len(cases), len(self._k_of_point)), np.complex64)
+        _weigh(np.ascontiguousarray(curves.T).reshape(-1, len(cases), len(names)), weights, self._k_of_point, signals)
+        return signals
 
     def _spectrum(self, case: Case, names: tuple[str, ...]) -> np.ndarray:
         """Shape (places in k-space, tissues), in mL."""
@@ -81,3 +82,14 @@ class SignalMaker:
             self._transforms[grid] = np.exp(-2j * np.pi * np.outer(self._k_per_m, phantom.axes_m()[0]))
         moved = np.exp(-2j * np.pi * self._k_per_m * case.shift_m[0])
         return moved[:, None] * (self._transforms[grid] @ phantom.x_profiles_ml(names).T)
+
+
+@vector_kernel
+def _weigh(curves: np.ndarray, weights: np.ndarray, k_of_point: np.ndarray, signals: np.ndarray) -> None:
+    """Sum over tissues. `curves` is (points, cases, tissues), and `weights` is (places in k-space, cases, tissues)."""
+    for point in range(len(curves)):
+        for case in range(len(signals)):
+            total = 0j
+            for tissue in range(curves.shape[2]):
+                total += curves[point, case, tissue] * weights[k_of_point[point], case, tissue]
+            signals[case, point] = total

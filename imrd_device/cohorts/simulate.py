@@ -8,6 +8,7 @@ import numpy as np
 
 from imrd_device.cohorts.anatomy import Anatomy
 from imrd_device.cohorts.case import UNIFORM_B0, UNIFORM_B1, Case
+from imrd_device.cohorts.noise import complex_noise
 from imrd_device.cohorts.signals import SignalMaker
 from imrd_device.phantoms.fields import random_b0_hz, random_b1
 from imrd_device.scanner.profile import Scanner
@@ -30,13 +31,9 @@ class Batch:
     target_ml: np.ndarray
 
     def noise(self) -> np.ndarray:
-        """The same on every call. Box and Muller's method vectorises, which makes it twice as fast as NumPy's own."""
-        noise = np.empty(self.clean.shape, np.complex64)
-        for row, case, sd in zip(noise, self.cases, self.noise_sd.astype(np.float32), strict=True):
-            bits = np.random.SFC64(case.seed).random_raw(len(row)).view(np.int32).reshape(2, -1)
-            first, second = bits.astype(np.float32) * np.float32(2**-31)
-            radius = sd * np.sqrt(-2 * np.log(np.maximum(np.abs(first), 2**-32)))
-            row.real, row.imag = radius * np.cos(np.pi * second), radius * np.sin(np.pi * second)
+        """The same on every call."""
+        noise = complex_noise([case.seed for case in self.cases], self.clean.shape[1])
+        noise *= self.noise_sd.astype(np.float32)
         return noise
 
     def noisy(self) -> np.ndarray:

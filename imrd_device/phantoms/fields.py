@@ -35,7 +35,7 @@ class Field:
 
         With `rng`, it is taken at a random point of each voxel: a regular grid of offsets gives false echoes.
         """
-        values = np.full(len(phantom.filled), self.mean)
+        values = np.full(len(phantom.filled), self.mean, float)
         if self.shape is None:
             return values
         x, y, z = (

@@ -25,7 +25,7 @@ _N_WAVES = 32
 def procedural_slice(
     rng: np.random.Generator | int | None = 0, lesion_ml: float = 0.0, height: float | None = None
 ) -> Phantom:
-    """An axial slice at the paper's scale, `height` from 0 (cerebellum) to 1 (crown). The default is near the middle."""
+    """An axial slice at the paper's scale, `height` from 0 (cerebellum) to 1 (crown), by default near the middle."""
     rng = np.random.default_rng(rng)
     height = rng.uniform(0.25, 0.75) if height is None else height
     typical = np.array([np.interp(height, _BY_HEIGHT[:, 0], column) for column in _BY_HEIGHT.T[1:]])
@@ -51,7 +51,7 @@ def procedural_head(rng: np.random.Generator | int | None = 0, lesion_ml: float 
 def _anatomy(
     rng: np.random.Generator, shape: tuple[int, int, int], voxel_mm: float, radii_mm: np.ndarray, ventricles: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each voxel's radius (1 at the brain's surface) and depth, which is least in fluid and greatest in white matter."""
+    """Each voxel's radius (1 at the brain's surface) and depth: least in fluid, greatest in white matter."""
     axes_mm = [(np.arange(n) - (n - 1) / 2) * voxel_mm + rng.uniform(-2, 2) for n in shape]
     x, y, z = np.ix_(*((axis / extent).astype(np.float32) for axis, extent in zip(axes_mm, radii_mm, strict=True)))
     radius = np.sqrt(x**2 * (1 + 0.1 * y) ** 2 + y**2 + z**2)

@@ -8,7 +8,7 @@ _DISTANCE = 1.12
 
 
 def scalp_around(phantom: Phantom) -> Phantom:
-    """A thin layer of fat that follows the sample's outline, a little outside it. Scale its signal to the amount wanted."""
+    """A thin layer of fat that follows the sample's outline, a little outside it."""
     filled = phantom.labels > 0
     outline = np.zeros_like(filled)
     for axis in (0, 1):
