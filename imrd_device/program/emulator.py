@@ -14,6 +14,8 @@ from imrd_device.program.words import (
     FINISH_WORD,
     MAX_DELAY,
     N_BUFFERS,
+    QUEUE_DEPTH,
+    QUEUE_LAG,
     TRIGGER_WAIT,
     TX_LATENCY,
     WAIT,
@@ -22,9 +24,6 @@ from imrd_device.program.words import (
 )
 
 POWER_ON = State()
-QUEUE_DEPTH = 4
-QUEUE_LAG = 2
-"""Cycles until a write that has left its queue frees its place."""
 
 
 def emulate(words: np.ndarray, state: State = POWER_ON, stop_cycle: int | None = None) -> Outputs:

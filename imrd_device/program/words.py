@@ -20,6 +20,9 @@ WAIT_OVERHEAD = 3
 """WAIT n takes n + 3 cycles."""
 LONGEST_WAIT = 0xFFFFFF + WAIT_OVERHEAD
 MAX_DELAY = 127
+QUEUE_DEPTH = 4
+QUEUE_LAG = 2
+"""Cycles until a write that has left its queue frees its place."""
 
 N_BUFFERS = 17
 GRADIENT_CONTROL_BUFFER, GATE_BUFFER, RX_CONTROL_BUFFER = 0, 15, 16

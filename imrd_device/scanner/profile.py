@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from imrd_device.core.resources import find_toml
 from imrd_device.core.text import Settings, load_toml
 from imrd_device.scanner.connection import ConsoleSettings, InterlockSettings
 from imrd_device.scanner.simulation import SimulationSettings
+from imrd_device.scanner.tissues import TissueTable
 
 Fraction = Annotated[float, Meta(gt=0, le=1)]
 ShortTime = Annotated[float, Meta(ge=0, le=0.01)]
@@ -37,7 +39,7 @@ class Receiver(Settings, frozen=True):
     signal_per_ml: Annotated[float, Meta(gt=0, le=100)] = 0.005
     """Gain: the sample (count x CIC correction / 2^24) that 1 mL of relaxed water gives after 90 degrees."""
     oversampling: Annotated[int, Meta(ge=2, le=64)] = 4
-    """The least number of raw samples for each point."""
+    """Raw samples for each point: more for a long dwell or beside RF, fewer if the FIFO would flood."""
     conjugate: bool = False
     """Whether this site's receiver turns the opposite way to the usual one."""
     full_scale: Annotated[float, Meta(gt=0, le=128)] = 1.0
@@ -70,8 +72,8 @@ class Scanner(Settings, frozen=True, kw_only=True):
     larmor_hz: Annotated[float, Meta(ge=1e4, le=6e7)]
     field_spread_hz: Annotated[float, Meta(ge=0, le=1e5)]
     """The SD of the field over a sample."""
-    tissues: str = "low-field"
-    """A shipped tissue table, or a file."""
+    tissues: str | TissueTable = "low-field"
+    """A shipped tissue table, a file (from the profile's folder), or the table itself."""
     clock_hz: Annotated[float, Meta(ge=1e8, le=1.3e8)] = 122.88e6
     rf: Transmitter = Transmitter()
     receiver: Receiver = Receiver()
@@ -83,4 +85,10 @@ class Scanner(Settings, frozen=True, kw_only=True):
 
 def load_scanner(source: str | Path | Scanner) -> Scanner:
     """A shipped scanner by name, or a profile from a TOML file."""
-    return source if isinstance(source, Scanner) else load_toml(find_toml(source, "hw", "scanner"), Scanner)
+    if isinstance(source, Scanner):
+        return source
+    path = find_toml(source, "hw", "scanner")
+    scanner = load_toml(path, Scanner)
+    if isinstance(scanner.tissues, str) and (beside := path.parent / scanner.tissues).is_file():
+        return replace(scanner, tissues=str(beside.resolve()))
+    return scanner

@@ -94,6 +94,13 @@ class Timeline:
     readouts: Readouts
     duration_s: float
     gradients: tuple[Gradient, Gradient, Gradient] = (Gradient(), Gradient(), Gradient())
+    block_starts_s: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """Of a Pulseq file's blocks, so that messages can name them."""
+
+    def locate(self, t_s: float) -> str:
+        """A moment, for a message."""
+        block = np.searchsorted(self.block_starts_s, t_s + 1e-8)
+        return f"{t_s * 1e3:.3f} ms" + (f" (block {max(block, 1)})" if len(self.block_starts_s) else "")
 
     def acquisition_hash(self) -> str:
         """Identifies what the spins feel and when they are sampled. Models are tied to it."""
