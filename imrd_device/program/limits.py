@@ -10,6 +10,7 @@ from imrd_device.program.serialisers import launches
 from imrd_device.program.steps import Steps, merged_cycles
 from imrd_device.program.words import (
     ENDLESS_TRIGGER_WAIT,
+    MAX_WORDS,
     MEMORY_WORDS,
     MIN_DECIMATION,
     TRIGGER_WAIT,
@@ -38,6 +39,8 @@ _LOST_VALUES = {
 
 def sequencer(words: np.ndarray, outputs: Outputs) -> Iterator[Finding]:
     issue = outputs.issue_cycles
+    if len(words) > MAX_WORDS:
+        yield "length", np.array([0]), f"the program has {len(words)} words; a console takes {MAX_WORDS}. Split it"
     if outputs.finish_cycle is None:
         yield "finish", np.array([outputs.end_cycle]), "the program never reaches a FINISH word. End it with one"
     operation = words[: len(issue)] >> 24

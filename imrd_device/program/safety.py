@@ -1,6 +1,6 @@
 """The safety gate: judges a program by what its words would do, whoever compiled them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import msgspec
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from imrd_device.core.errors import InputError
 from imrd_device.program import limits
 from imrd_device.program.emulator import emulate
-from imrd_device.program.words import MAX_WORDS
+from imrd_device.program.outputs import Outputs
 from imrd_device.scanner.profile import Scanner
 
 TIMES_SHOWN = 3
@@ -40,31 +40,30 @@ class Violation(msgspec.Struct, frozen=True):
 
 def check_words(words: np.ndarray, scanner: Scanner) -> list[Violation]:
     """Every way in which `words`, started with all outputs at zero, break the limits of `scanner`."""
-    if len(words) > MAX_WORDS:
-        return [
-            Violation("length", f"the program has {len(words)} words; a console takes {MAX_WORDS}. Split it", (0.0,))
-        ]
+    return _violations(words, emulate(words), scanner)
+
+
+def require_safe(words: np.ndarray, scanner: Scanner, locate: Locate = program_time) -> Outputs:
+    """What a safe program will do. Raises InputError with every violation of one that is not."""
+    outputs = emulate(words)
+    if violations := _violations(words, outputs, scanner):
+        listing = "".join(f"\n  - {violation.describe(locate)}" for violation in violations)
+        raise InputError(f"the program is not safe for scanner '{scanner.name}', so nothing was sent:{listing}")
+    return outputs
+
+
+def _violations(words: np.ndarray, outputs: Outputs, scanner: Scanner) -> list[Violation]:
+    findings = [
+        *limits.sequencer(np.asarray(words, np.uint32), outputs),
+        *(finding for channel in range(2) for finding in limits.transmitter(outputs, scanner, channel)),
+        *(limits.fifo(outputs, scanner, channel) for channel in range(2)),
+        *limits.gradient_link(outputs, scanner),
+        *limits.gradients(outputs, scanner),
+        limits.final_state(outputs),
+    ]
     violations = [
         Violation(rule, message, tuple((cycles / scanner.clock_hz).tolist()))
-        for rule, cycles, message in _findings(np.asarray(words, np.uint32), scanner)
+        for rule, cycles, message in findings
         if len(cycles)
     ]
     return sorted(violations, key=lambda violation: violation.times_s[0])
-
-
-def require_safe(words: np.ndarray, scanner: Scanner, locate: Locate = program_time) -> None:
-    """Raises InputError with every violation."""
-    if violations := check_words(words, scanner):
-        listing = "".join(f"\n  - {violation.describe(locate)}" for violation in violations)
-        raise InputError(f"the program is not safe for scanner '{scanner.name}', so nothing was sent:{listing}")
-
-
-def _findings(words: np.ndarray, scanner: Scanner) -> Iterator[limits.Finding]:
-    outputs = emulate(words)
-    yield from limits.sequencer(words, outputs)
-    for channel in range(2):
-        yield from limits.transmitter(outputs, scanner, channel)
-        yield limits.fifo(outputs, scanner, channel)
-    yield from limits.gradient_link(outputs, scanner)
-    yield from limits.gradients(outputs, scanner)
-    yield limits.final_state(outputs)
