@@ -1,0 +1,131 @@
+"""The link protocol's messages, and their form as packets. docs/link-protocol.md is the specification."""
+
+import zlib
+from typing import Annotated, Generic, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from imrd_device.console.interface import Identity
+from imrd_device.program.words import MAX_WORDS
+
+VERSION = 1
+MAX_PAYLOAD_BYTES = 1 << 19
+MAX_PACKET_BYTES = MAX_PAYLOAD_BYTES + 1024
+MAX_PROGRAM_BYTES = 4 * MAX_WORDS
+
+Count = Annotated[int, Meta(ge=0)]
+Milliseconds = Annotated[int, Meta(ge=1, le=600_000)]
+PayloadSize = Annotated[int, Meta(ge=64, le=MAX_PAYLOAD_BYTES, multiple_of=8)]
+
+
+class Message(msgspec.Struct, frozen=True, array_like=True, tag=str.lower):
+    """An array of the lower-case name and then the fields."""
+
+
+class Hello(Message, frozen=True):
+    payload_bytes: PayloadSize
+    token_ms: Milliseconds
+
+
+class Load(Message, frozen=True):
+    offset: Count
+    data: bytes
+
+
+class Arm(Message, frozen=True):
+    n_bytes: Count
+    crc: Count
+
+
+class Start(Message, frozen=True):
+    token: bytes
+
+
+class Fetch(Message, frozen=True):
+    frame: Count
+
+
+class Stop(Message, frozen=True):
+    pass
+
+
+class Ping(Message, frozen=True):
+    pass
+
+
+class Bye(Message, frozen=True):
+    pass
+
+
+class Welcome(Message, frozen=True):
+    identity: Identity
+    payload_bytes: PayloadSize
+    watchdog_ms: Milliseconds
+    since_rf_ms: Count | None
+
+
+class Ok(Message, frozen=True):
+    pass
+
+
+class Working(Message, frozen=True):
+    pass
+
+
+class Armed(Message, frozen=True):
+    token: bytes
+
+
+class Samples(Message, frozen=True):
+    frame: Count
+    channel: Literal[0, 1]
+    data: bytes
+
+
+class Finished(Message, frozen=True):
+    n_frames: Count
+    n_samples: tuple[Count, Count]
+
+
+class Refused(Message, frozen=True):
+    cause: Literal["busy", "input", "console", "protocol"]
+    text: str
+
+
+Request = Hello | Load | Arm | Start | Fetch | Stop | Ping | Bye
+Reply = Welcome | Ok | Working | Armed | Samples | Finished | Refused
+Body = TypeVar("Body")
+
+
+class Packet(msgspec.Struct, Generic[Body], frozen=True, array_like=True):
+    version: Count
+    session: Count
+    number: Count
+    body: Body
+
+
+_decode_packet = msgspec.msgpack.Decoder(Packet[msgspec.Raw]).decode
+_decode_body = msgspec.msgpack.Decoder(Request | Reply).decode
+_UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
+
+
+def pack(session: int, number: int, body: Message) -> bytes:
+    data = msgspec.msgpack.encode(Packet(VERSION, session, number, body))
+    return data + zlib.crc32(data).to_bytes(4, "little")
+
+
+def unpack(data: bytes) -> Packet[Message | None] | None:
+    """None if `data` is damaged. The body is None if it is intact, but not a message of this version."""
+    content = memoryview(data)[:-4]
+    if zlib.crc32(content).to_bytes(4, "little") != data[-4:]:
+        return None
+    try:
+        packet = _decode_packet(content)
+    except _UNREADABLE:
+        return None
+    try:
+        body = _decode_body(packet.body) if packet.version == VERSION else None
+    except _UNREADABLE:
+        body = None
+    return Packet(packet.version, packet.session, packet.number, body)

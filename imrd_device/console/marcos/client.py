@@ -1,0 +1,173 @@
+"""A console behind an unmodified MaRCoS server."""
+
+import logging
+import random
+import re
+import time
+from collections.abc import Generator
+
+import numpy as np
+
+from imrd_device.console.address import Address
+from imrd_device.console.interface import Chunk, Console, Identity
+from imrd_device.console.marcos import messages, outputs
+from imrd_device.console.marcos.connection import Connection, require_no_errors
+from imrd_device.console.marcos.status import FINISHED, IDLE, Status
+from imrd_device.console.wires.faults import FaultyWire
+from imrd_device.console.wires.tcp import ConnectionLostError, TcpWire
+from imrd_device.console.wires.wire import Wire
+from imrd_device.core.errors import ConsoleError, InputError
+from imrd_device.program.emulator import emulate
+from imrd_device.program.words import LONGEST_WAIT, MEMORY_WORDS, WAIT
+from imrd_device.scanner.profile import Scanner
+
+_log = logging.getLogger(__name__)
+_POLL_S = 0.002
+_BACKLOG_SAMPLES = 500
+_VIRTUAL = re.compile(r"(real-time )?virtual console of scanner (.*)", re.DOTALL)
+_HARMFUL_WARNINGS = ("ocra1 data was lost", "mar FSM was not idle")
+_IMAGE_HINT = (
+    "; a server that dies at its first use of the FPGA usually has a mismatched board image: "
+    "load the bitstream that belongs to this server and board"
+)
+
+
+class MarcosConsole(Console):
+    """Connecting stops whatever an earlier client left running, and zeroes the outputs."""
+
+    def __init__(self, address: Address, scanner: Scanner) -> None:
+        self._address, self._scanner = address, scanner
+        self._rng = random.Random(address.options.seed)
+        self._connection = Connection(self._connect, scanner.console.timeout_s)
+        self._has_run = False
+        self._run_end_s = 0.0
+        messages.warm_up()
+        try:
+            self.identity = _identify(self._connection.ask(are_you_real=0))
+            self._clear_leftovers()
+        except BaseException:
+            self._connection.close()
+            raise
+
+    def prepare(self) -> None:
+        outputs.initialise_gradients(self._connection, self._scanner.gradients)
+
+    def run(self, words: np.ndarray) -> Generator[Chunk, None, None]:
+        mode = self._scanner.console.run_mode
+        if mode == "polled" and len(words) > MEMORY_WORDS:
+            raise InputError(
+                f"the program has {len(words)} words, and a polled run takes {MEMORY_WORDS}; shorten it, or allow a "
+                "blocking run, which cannot be aborted, with console.run_mode = 'auto'"
+            )
+        # A gradient board that an earlier program left enabled would take the first writes for junk words.
+        self._connection.ask(direct=0)
+        if outputs.drain(self._connection).state != IDLE:
+            raise ConsoleError("the sequencer is running a program that this scan did not start")
+        try:
+            yield from self._blocking(words) if mode == "blocking" or len(words) > MEMORY_WORDS else self._polled(words)
+        except ConsoleError as error:
+            raise self._explained(error) from error
+        self._has_run = True
+
+    def stop(self) -> None:
+        if (remaining_s := self._run_end_s - time.monotonic()) > 0.1 and self.identity.realtime:
+            _log.warning("A blocking run cannot be aborted: the outputs go to zero in %.1f s at most", remaining_s)
+        # The stop is tried twice, as the fault that called for it may only show now. It cannot start anything.
+        try:
+            self._stop_outputs()
+        except ConsoleError:
+            self._connection.close()
+            self._stop_outputs()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _connect(self) -> Wire:
+        timeout_s, options = self._connection.timeout_s, self._address.options
+        wire = TcpWire(self._address, timeout_s)
+        return FaultyWire(wire, options, timeout_s, self._rng, spare_sent=True) if options.fault else wire
+
+    def _clear_leftovers(self) -> None:
+        try:
+            state = Status.of(self._connection.ask(regstatus=0)).state
+        except ConsoleError as error:
+            raise self._explained(error) from error
+        if state != IDLE:
+            _log.warning("The console still held a program of an earlier client: stopping it")
+            self.last_rf_s = time.monotonic()
+        try:
+            self.stop()
+        except ConsoleError as error:
+            raise ConsoleError(f"could not confirm that the outputs of {self._address} are at zero: {error}") from error
+
+    def _stop_outputs(self) -> None:
+        patience_s = self._connection.timeout_s + self._time_for(LONGEST_WAIT)
+        outputs.stop_outputs(self._connection, self._scanner.gradients, patience_s)
+
+    def _polled(self, words: np.ndarray) -> Generator[Chunk, None, None]:
+        ask = self._connection.ask
+        if ask(mar_mem=words.astype("<u4").tobytes()).results.mar_mem:
+            raise ConsoleError("the MaRCoS server did not load the program")
+        longest_wait = int((words[words >> 24 == WAIT] & 0xFFFFFF).max(initial=0))
+        patience_s = self._connection.timeout_s + self._time_for(longest_wait)
+        ask(ctrl=1)
+        n_idle = n_finished = execution = 0
+        moved_s = time.monotonic()
+        while n_finished < 2:  # The last writes, and their samples, come out a little after the last word.
+            reply = ask(regstatus=0, read_rx=0)
+            status = Status.of(reply)
+            if faults := status.faults():
+                raise ConsoleError(f"the console reported that {'; and that '.join(faults)}")
+            if (n_idle := n_idle + (status.state == IDLE)) > 2:
+                raise ConsoleError(
+                    f"the sequencer is idle although it was started (the server is '{self.identity.kind}')"
+                )
+            if reply.chunks or status.execution != execution:
+                execution, moved_s = status.execution, time.monotonic()
+            elif time.monotonic() - moved_s > patience_s:
+                raise ConsoleError(f"the console stalled: its sequencer has not moved for {patience_s:.3g} s")
+            n_finished = n_finished + 1 if status.state == FINISHED and status.settled else 0
+            yield from reply.chunks or [Chunk.empty()]
+            caught_up = sum(len(chunk.counts) for chunk in reply.chunks) < _BACKLOG_SAMPLES
+            if self.identity.realtime and caught_up and not n_finished:
+                time.sleep(_POLL_S)
+        ask(ctrl=0)
+
+    def _blocking(self, words: np.ndarray) -> Generator[Chunk, None, None]:
+        expected = emulate(words)
+        duration_s = self._time_for(expected.end_cycle)
+        if self._scanner.console.run_mode == "auto":
+            _log.warning("The program's %d words need a blocking run, which cannot be aborted", len(words))
+        self._run_end_s = time.monotonic() + duration_s
+        self._connection.send({"run_seq": words.astype("<u4").tobytes()}, duration_s, sum(expected.sample_counts))
+        while not (reply := self._connection.poll()):
+            yield Chunk.empty()
+        self._run_end_s = 0.0
+        # Nothing says where in the samples a fault struck, so none of them are passed on.
+        require_no_errors(reply)
+        if harmful := [warning for warning in reply.warnings if warning.startswith(_HARMFUL_WARNINGS)]:
+            raise ConsoleError(f"the MaRCoS server reported: {'; '.join(harmful)}")
+        yield from reply.chunks
+        # The server stops draining after 10,000 samples.
+        yield from self._connection.ask(read_rx=0).chunks
+
+    def _time_for(self, cycles: int) -> float:
+        return cycles / self._scanner.clock_hz * self.identity.slowdown
+
+    def _explained(self, error: ConsoleError) -> ConsoleError:
+        died_at_once = isinstance(error, ConnectionLostError) and not self._has_run
+        return ConsoleError(f"{error}{_IMAGE_HINT if died_at_once else ''}")
+
+
+def _identify(reply: messages.Reply) -> Identity:
+    """Anything that does not clearly say it is simulated counts as physical."""
+    kind = reply.results.are_you_real or ""
+    for warning in reply.warnings:
+        _log.warning("The MaRCoS server warns: %s", warning)
+    if kind not in ("simulation", "software"):
+        return Identity(kind, physical=True, realtime=True)
+    for virtual in filter(None, map(_VIRTUAL.fullmatch, reply.infos)):
+        return Identity(
+            "virtual", physical=False, realtime=bool(virtual[1]), scanner=virtual[2], loopback="loopback" in reply.infos
+        )
+    return Identity(kind, physical=False)

@@ -1,0 +1,91 @@
+"""One request at a time to a MaRCoS server."""
+
+import time
+from collections.abc import Callable
+
+from imrd_device.console.interrupts import uninterrupted
+from imrd_device.console.marcos.messages import Commands, Reply, ReplyReader, encode_request
+from imrd_device.console.wires.wire import Wire
+from imrd_device.core.errors import ConsoleError
+from imrd_device.program.words import FIFO_SAMPLES
+
+_BYTES_A_SAMPLE = 10
+_SLICE_S = 0.005
+
+
+class Connection:
+    """Never pipelines, which can kill the server. After a fault, the next request goes over a new connection."""
+
+    def __init__(self, connect: Callable[[], Wire], timeout_s: float) -> None:
+        self._connect, self.timeout_s = connect, timeout_s
+        self._wire: Wire | None = None
+        self._number = 0
+        self._commands: Commands = {}
+        self._reader: ReplyReader | None = None
+        self._due_s = self._busy_until_s = 0.0
+
+    def ask(self, **commands: int | bytes) -> Reply:
+        """Raises ConsoleError if there is no good reply, or if the server reports an error."""
+        self.send(commands)
+        while not (reply := self.poll()):
+            pass
+        require_no_errors(reply)
+        return reply
+
+    def send(self, commands: Commands, busy_s: float = 0.0, n_samples: int = 0) -> None:
+        """Send a request that may keep the server for `busy_s`, and yield `n_samples` beyond what its FIFOs hold."""
+        try:
+            while self._reader:
+                self.poll()
+        except ConsoleError:
+            pass  # That reply belonged to a request that was interrupted, and nobody waits for it.
+        self._wire = self._wire or self._connect()
+        with uninterrupted():
+            self._number += 1
+            self._commands = commands
+            self._busy_until_s = max(self._busy_until_s, time.monotonic() + busy_s)
+            self._reader = ReplyReader(_BYTES_A_SAMPLE * (n_samples + 2 * FIFO_SAMPLES) + (1 << 16))
+            try:
+                self._wire.send(encode_request(self._number, commands))
+            except ConsoleError:
+                self.close()
+                raise
+            self._due_s = max(self._busy_until_s, time.monotonic()) + self.timeout_s
+
+    def poll(self) -> Reply | None:
+        """The reply, if it is complete within a few milliseconds."""
+        with uninterrupted():
+            try:
+                return self._read()
+            except ConsoleError:
+                self.close()
+                raise
+
+    def _read(self) -> Reply | None:
+        assert self._wire and self._reader
+        data = self._wire.receive(_SLICE_S)
+        if not data:
+            if time.monotonic() > self._due_s:
+                raise ConsoleError(
+                    f"the MaRCoS server did not answer {' and '.join(self._commands)} within {self.timeout_s:g} s; "
+                    "it serves one client at a time, so it may be in use by another scan or program, or be stuck"
+                )
+            return None
+        self._due_s = max(self._due_s, time.monotonic() + self.timeout_s)
+        if reply := self._reader.feed(data):
+            self._reader, self._busy_until_s = None, 0.0
+            if reply.number != self._number + 1 or any(getattr(reply.results, key) is None for key in self._commands):
+                raise ConsoleError(
+                    "the MaRCoS server's reply does not belong to the request; the stream lost its place"
+                )
+        return reply
+
+    def close(self) -> None:
+        if self._wire:
+            self._wire.close()
+        self._wire = self._reader = None
+
+
+def require_no_errors(reply: Reply) -> None:
+    if reply.errors:
+        raise ConsoleError(f"the MaRCoS server reported: {'; '.join(reply.errors)}")

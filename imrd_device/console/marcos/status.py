@@ -1,0 +1,49 @@
+"""The sequencer's status registers."""
+
+from typing import NamedTuple
+
+from imrd_device.console.marcos.messages import Reply
+from imrd_device.program.words import FIFO_SAMPLES
+
+IDLE, FINISHED = 0, 8
+_GRADIENT_FLAGS = (
+    "an OCRA1 update was overwritten before it was sent",
+    "an OCRA1 update came while the board was busy",
+    "a GPA-FHDO update came while the board was busy",
+)
+
+
+class Status(NamedTuple):
+    """Registers 4 to 10. Reading clears the three sticky ones, so every reading of a run has to be checked."""
+
+    execution: int
+    serialisers: int
+    gradient_flags: int
+    overflowed: int
+    were_full: int
+    queues_empty: int
+    fifo_levels: int
+
+    @classmethod
+    def of(cls, reply: Reply) -> "Status":
+        return cls(*reply.results.regstatus or ())
+
+    @property
+    def state(self) -> int:
+        return self.execution >> 24
+
+    @property
+    def settled(self) -> bool:
+        """Whether every write has reached its output, the gradient DACs included."""
+        return self.queues_empty == 0xFFFFFF and not self.serialisers & 0x30000
+
+    def faults(self) -> list[str]:
+        found = [text for bit, text in enumerate(_GRADIENT_FLAGS) if self.gradient_flags >> bit & 1]
+        if self.overflowed:
+            found.append(f"output buffers overflowed (mask {self.overflowed:#x})")
+        if max(self.fifo_levels & 0xFFFF, self.fifo_levels >> 16) >= FIFO_SAMPLES:
+            found.append(
+                f"the receive FIFO filled ({FIFO_SAMPLES} samples) and samples were lost; sample more slowly, "
+                "or free this computer and its network of other work"
+            )
+        return found

@@ -1,0 +1,46 @@
+"""Opens the console that a URL names."""
+
+from contextlib import ExitStack
+
+from msgspec.structs import replace
+
+from imrd_device.console.address import Address, is_simulator, parse_address
+from imrd_device.console.claim import Claim
+from imrd_device.console.guard import GuardedConsole
+from imrd_device.console.interface import Console
+from imrd_device.core.errors import InputError
+from imrd_device.core.progress import Progress, silent
+from imrd_device.scanner.profile import Scanner
+
+
+def open_console(url: str, scanner: Scanner, progress: Progress = silent) -> Console:
+    """Connect to a `sim://`, `marcos://`, `zmq://` or `serial://` console. Use it in a `with` block.
+
+    Every program passes the safety gate of `scanner`, and any fault or early exit stops the outputs.
+    """
+    if is_simulator(url):
+        from imrd_device.virtual.console import open_virtual
+
+        return GuardedConsole(open_virtual(url, scanner), scanner, progress=progress)
+    address = parse_address(url)
+    if timeout_s := address.options.timeout_s:
+        scanner = replace(scanner, console=replace(scanner.console, timeout_s=timeout_s))
+    with ExitStack() as on_failure:
+        claim = Claim(address)
+        on_failure.callback(claim.release)
+        bare = on_failure.enter_context(_connect(address, scanner))
+        if address.options.fault and bare.identity.physical:
+            raise InputError(f"{address} is a physical console, and faults are injected only into simulated ones")
+        console = GuardedConsole(bare, scanner, claim, progress)
+        on_failure.pop_all()
+    return console
+
+
+def _connect(address: Address, scanner: Scanner) -> Console:
+    if address.scheme == "marcos":
+        from imrd_device.console.marcos.client import MarcosConsole
+
+        return MarcosConsole(address, scanner)
+    from imrd_device.console.link.ends import connect_to_bridge
+
+    return connect_to_bridge(address, scanner.console.timeout_s)
