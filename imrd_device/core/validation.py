@@ -80,7 +80,9 @@ def _member(value: object, union: inspect.UnionType, where: str) -> inspect.Type
         tag = next((item for key, item in value.items() if keyword(key) == field), "")
         return tagged[_choice(tag, tagged, f"{where}.{field}".lstrip("."))]
     fitting = [kind for kind in union.types if isinstance(kind, _SHAPES.get(type(value), _SCALARS))]
-    return fitting[0] if len(fitting) == 1 else inspect.AnyType()
+    literals = [kind for kind in fitting if isinstance(kind, inspect.LiteralType)]
+    named = [kind for kind in literals if keyword(str(value)) in (keyword(str(choice)) for choice in kind.values)]
+    return next(iter(named + [kind for kind in fitting if kind not in literals] + literals), inspect.AnyType())
 
 
 def _table(table: dict[str, Any], kind: inspect.StructType, where: str) -> dict[str, Any]:
