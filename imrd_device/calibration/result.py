@@ -3,8 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
+import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from imrd_device.core.text import Settings
 from imrd_device.scanner.profile import Scanner, Shim, ShortTime
@@ -22,6 +24,12 @@ class Series(Settings, frozen=True):
     y: tuple[float, ...]
     markers: bool = False
     """Separate measurements, as against a line."""
+
+
+def series(label: str, x: ArrayLike, y: ArrayLike, markers: bool = False) -> Series:
+    """Five digits are enough for a plot, and every record carries a copy."""
+    xs, ys = (tuple(float(f"{value:.5g}") for value in np.ravel(values)) for values in (x, y))
+    return Series(label, xs, ys, markers)
 
 
 class Curve(Settings, frozen=True):

@@ -1,0 +1,116 @@
+"""Noise, frequency, line width and flip angle from complex points, with their standard errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_FEWEST_EACH_SIDE = 5
+_FITTED_DOWN_TO = 0.4
+_HARDLY_DECAYED = 0.9
+_OVER_QUIET = 3.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    error: float
+
+    def significant(self, standard_errors: float = 4.0) -> float:
+        """The value, or zero if noise could explain it."""
+        return self.value if abs(self.value) > standard_errors * self.error else 0.0
+
+
+@dataclass(frozen=True)
+class Line:
+    """The spins' spectrum, as seen at the centre of an echo."""
+
+    amplitude: Estimate
+    offset_hz: Estimate
+    """The mean frequency above the oscillator's."""
+    variance_hz2: Estimate
+
+    @property
+    def spread_hz(self) -> float:
+        return max(self.variance_hz2.significant(), 0.0) ** 0.5
+
+
+def noise_sd(values: np.ndarray) -> float:
+    """The SD of I and of Q, from a median, so that a few echoes, spikes or spectral lines hardly count."""
+    return float(np.median(np.abs(values)) / np.sqrt(2 * np.log(2)))
+
+
+def spectrum(points: np.ndarray, dwell_s: float, window: np.ndarray, padding: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets above the oscillator, and magnitudes on the scale of one point's noise."""
+    n = padding * len(points)
+    magnitude = np.abs(np.fft.fft(points.conj() * window, n)) / np.linalg.norm(window)
+    return np.fft.fftshift(np.fft.fftfreq(n, dwell_s)), np.fft.fftshift(magnitude)
+
+
+def fit_line(echo: np.ndarray, quiet: np.ndarray, dwell_s: float) -> Line | None:
+    """The line behind an echo that is centred in its points; None if it does not stand out from `quiet`.
+
+    An echo is the characteristic function of the line, so the derivatives of its logarithm at the centre are the mean
+    and the variance, whatever the line's shape. Relaxation adds only a real slope. The tallest spectral bin, by
+    contrast, lies hundreds of hertz from the mean of a real magnet's lopsided line.
+    """
+    t_s = (np.arange(len(echo)) - (len(echo) - 1) / 2) * dwell_s
+    coarse_hz = _strongest_hz(echo, quiet, t_s)
+    if coarse_hz is None:
+        return None
+    first = _cumulants(echo, t_s, coarse_hz, noise_sd(quiet))
+    return _cumulants(echo, t_s, first.offset_hz.value, noise_sd(quiet))
+
+
+def _strongest_hz(echo: np.ndarray, quiet: np.ndarray, t_s: np.ndarray) -> float | None:
+    """Echoes of any length are looked for, since the magnet's spread is not yet known."""
+    for width_s in t_s[-1] / np.array([16, 4, 1]):
+        window = np.exp(-((t_s / width_s) ** 2))
+        offsets_hz, magnitude = spectrum(echo, t_s[1] - t_s[0], window, padding=4)
+        floor = max(spectrum(quiet, t_s[1] - t_s[0], window)[1].max(), 2 * noise_sd(quiet))
+        if magnitude.max() > _OVER_QUIET * floor:
+            return float(offsets_hz[magnitude.argmax()])
+    return None
+
+
+def _cumulants(echo: np.ndarray, t_s: np.ndarray, about_hz: float, noise: float) -> Line:
+    centred = echo * np.exp(2j * np.pi * about_hz * t_s)
+    half = len(echo) // 2
+    smooth = np.abs(np.convolve(centred, np.ones(_FEWEST_EACH_SIDE), "same"))
+    # The geometric mean of the two flanks is free of relaxation.
+    flank = np.sqrt(smooth * smooth[::-1])[half:-_FEWEST_EACH_SIDE]
+    low = np.flatnonzero(flank < _FITTED_DOWN_TO * flank[0])
+    reach = max(low[0], _FEWEST_EACH_SIDE) if len(low) else half
+    inside = slice(half - reach, len(echo) - half + reach)
+    degree = 3 if not len(low) and flank[-len(flank) // 8 :].mean() > _HARDLY_DECAYED * flank[0] else 6
+
+    reach_s = t_s[inside][-1]
+    design = np.polynomial.polynomial.polyvander(t_s[inside] / reach_s, degree)
+    solver = np.linalg.pinv(design)
+    terms = solver @ centred[inside]
+    misfit = np.linalg.norm(centred[inside] - design @ terms) / np.sqrt(2 * (len(design) - degree - 1))
+    amplitude = float(abs(terms[0]))
+    errors = max(noise, misfit) * np.linalg.norm(solver, axis=1) / amplitude
+    slope, curvature = terms[1:3] / terms[0]
+    to_hz = 1 / (2 * np.pi * reach_s)
+    return Line(
+        Estimate(amplitude, float(errors[0] * amplitude)),
+        Estimate(float(about_hz - slope.imag * to_hz), float(errors[1] * to_hz)),
+        Estimate(float((slope**2 - 2 * curvature).real * to_hz**2), float(2 * errors[2] * to_hz**2)),
+    )
+
+
+def nutation(flip_rad: np.ndarray, scale: np.ndarray | float, b1_sd: np.ndarray | float) -> np.ndarray:
+    """The signal after `scale` times each flip, where B1 has a normal spread."""
+    return np.sin(scale * flip_rad) * np.exp(-((b1_sd * scale * flip_rad) ** 2) / 2)
+
+
+def fit_nutation(flip_rad: np.ndarray, signal: np.ndarray) -> tuple[Estimate, float]:
+    """The true flip over the nominal one, and the relative SD of B1, from a real signal of unknown size and sign."""
+    scales, spreads = np.arange(0.2, 2.5, 2e-4), np.linspace(0, 0.2, 21)
+    shapes = nutation(flip_rad, scales[:, None, None], spreads[:, None])
+    explained = (shapes @ signal) ** 2 / (shapes**2).sum(axis=2)
+    row, column = np.unravel_index(explained.argmax(), explained.shape)
+    misfit = np.sqrt(max(signal @ signal - explained[row, column], 0) / (len(signal) - 3))
+    size = np.sqrt(explained[row, column]) / np.linalg.norm(shapes[row, column])
+    sensitivity = size * np.linalg.norm(flip_rad * np.cos(scales[row] * flip_rad))
+    return Estimate(float(scales[row]), float(misfit / sensitivity)), float(spreads[column])

@@ -1,0 +1,222 @@
+"""The virtual console's digital half: the sequencer's state, registers and FIFOs as time passes.
+
+Time is worked out whenever the board is looked at. A run's samples are computed first, on another thread, so that the
+board answers meanwhile; its clock starts when they are ready.
+"""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from imrd_device.console.marcos.status import FINISHED, IDLE, Status
+from imrd_device.core.errors import ConsoleError
+from imrd_device.program.emulator import POWER_ON, emulate
+from imrd_device.program.outputs import Outputs, State
+from imrd_device.program.words import FIELDS, FIFO_SAMPLES, FINISH_WORD, GATE_BUFFER, MEMORY_WORDS, WAIT, write_word
+from imrd_device.virtual.machine import Job, Machine
+
+MAX_SAMPLES = 8_000_000
+PREPARING, RUNNING, WAITING = 1, 2, 3
+_ALL_QUEUES_EMPTY = 0xFFFFFF
+_SAMPLES_A_LOOK = 4000
+_TX_BUFFERS = [FIELDS[f"tx{channel}_{part}"].buffer for channel in (0, 1) for part in "iq"]
+_GATE_BITS = 0b11
+_NO_SAMPLES = np.empty((0, 2), np.int32)
+
+
+@dataclass(eq=False)
+class _Run:
+    words: np.ndarray
+    job: Job
+    counts: Future[list[np.ndarray]]
+    started_s: float | None = None
+    cycle: int = -1
+    n_emitted: list[int] = field(default_factory=lambda: [0, 0])
+    fault_cycle: int | None = None
+    """When an injected stall or overflow is due."""
+
+
+class Board:
+    """Like the real one, it turns nothing off by itself. In fast mode, each look plays a batch of samples."""
+
+    def __init__(self, machine: Machine, realtime: bool) -> None:
+        self._machine, self._realtime = machine, realtime
+        self._worker = ThreadPoolExecutor(1, "virtual-scanner")
+        self._state = POWER_ON
+        self._run: _Run | None = None
+        self._finished = self._overflowing = False
+        self._fifos = [_NO_SAMPLES, _NO_SAMPLES]
+        self._sticky = dict.fromkeys((6, 7, 8), 0)
+        self._run_bit = self._stop_bit = False
+        self.n_runs = 0
+
+    def control(self, run: bool, stop: bool, words: np.ndarray) -> None:
+        """Write the control register. An idle sequencer starts on `words` when the run bit is set."""
+        self.advance(hurry=False)
+        self._run_bit, self._stop_bit = run, stop
+        if run and self._run is None and not self._finished:
+            self._start(words)
+        self._finished &= run
+        self.advance(hurry=False)
+
+    def direct(self, buffer: int, value: int) -> None:
+        """Write a buffer at once. Ignored unless the sequencer is idle."""
+        if self.sequencer_state != IDLE:
+            return
+        if buffer in (*_TX_BUFFERS, GATE_BUFFER):
+            buffers = self._state.buffers
+            self._state = replace(self._state, buffers=(*buffers[:buffer], value, *buffers[buffer + 1 :]))
+        else:
+            outputs = emulate(np.array([write_word(buffer, value), FINISH_WORD], np.uint32), self._state)
+            self._latch(outputs.sticky_registers())
+            self._state = outputs.state
+
+    def zero_outputs(self) -> None:
+        """Halt as the current wait ends, and clear what a host's stop sequence would."""
+        self.advance(hurry=False)
+        if self._run:
+            self._run.job.cancelled.set()
+        self._run, self._finished, self._state, self._fifos = None, False, POWER_ON, [_NO_SAMPLES, _NO_SAMPLES]
+        self._run_bit = self._stop_bit = self._overflowing = False
+        self._sticky = dict.fromkeys(self._sticky, 0)
+
+    def wait(self, timeout_s: float) -> None:
+        """Pass a little time, unless there is something new to see."""
+        if self._run and not self._run.counts.done():
+            wait([self._run.counts], timeout_s)
+        elif self._run and (self._realtime or self._run.cycle == self._run.fault_cycle):
+            time.sleep(timeout_s)
+
+    @property
+    def sequencer_state(self) -> int:
+        if self._run is None:
+            return FINISHED if self._finished else IDLE
+        if self._run.cycle < 0:
+            return PREPARING
+        return WAITING if self._run.words[self._address] >> 24 == WAIT else RUNNING
+
+    @property
+    def outputs_at_zero(self) -> bool:
+        """Whether, at the last look, nothing was running and TX, gates and gradient DACs were all off."""
+        state = self._state
+        on = [*(state.buffers[buffer] for buffer in _TX_BUFFERS), state.buffers[GATE_BUFFER] & _GATE_BITS]
+        return self._run is None and not any([*on, *state.ocra1, *state.fhdo])
+
+    def register(self, index: int) -> int:
+        """Registers 4 to 14. Reading clears the sticky ones, and reading I pops a FIFO."""
+        if index in self._sticky:
+            value, self._sticky[index] = self._sticky[index], 0
+            return value
+        if index in (11, 12, 13, 14):
+            rx, part = (index - 11) % 2, (index - 11) // 2
+            oldest = self._fifos[rx] if part else self.read_fifo(rx, 1)
+            return int(oldest[0, part]) % 2**32 if len(oldest) else 0
+        if index == 10:
+            full, self._overflowing = self._overflowing, False
+            return (FIFO_SAMPLES if full else len(self._fifos[0])) | len(self._fifos[1]) << 16
+        return {4: self.sequencer_state << 24 | self._address % MEMORY_WORDS, 9: _ALL_QUEUES_EMPTY}.get(index, 0)
+
+    def status(self) -> Status:
+        return Status(*map(self.register, range(4, 11)))
+
+    def read_fifo(self, rx: int, most: int = FIFO_SAMPLES) -> np.ndarray:
+        taken, self._fifos[rx] = self._fifos[rx][:most], self._fifos[rx][most:]
+        return taken
+
+    def close(self) -> None:
+        self.zero_outputs()
+        self._worker.shutdown(wait=False, cancel_futures=True)
+
+    @property
+    def _address(self) -> int:
+        if self._run is None:
+            return 0
+        return max(int(np.searchsorted(self._run.job.outputs.issue_cycles, self._run.cycle, "right")) - 1, 0)
+
+    def _start(self, words: np.ndarray) -> None:
+        outputs = emulate(words, self._state)
+        if (n_samples := sum(outputs.sample_counts)) > MAX_SAMPLES:
+            raise ConsoleError(
+                f"the program takes {n_samples:,} samples, and the virtual console holds {MAX_SAMPLES:,}; split it"
+            )
+        job = self._machine.job(words, outputs)
+        self._run = _Run(words, job, self._worker.submit(self._machine.counts, job))
+        self.n_runs += 1
+        if job.fault.name in ("stall", "overflow"):
+            self._run.fault_cycle = _next_stop(outputs, job.fault.onset(outputs.end_cycle))
+
+    def advance(self, hurry: bool = True) -> None:
+        """Bring the board up to date. Without `hurry`, fast mode lets no time pass except to obey the stop bit."""
+        if (run := self._run) is None:
+            return
+        outputs = run.job.outputs
+        if self._stop_bit and run.cycle < 0:
+            return self._end(self._state)
+        if not run.counts.done():
+            return None
+        cycle = self._due_cycle(run, hurry)
+        stop_cycle = _next_stop(outputs, run.cycle) if self._stop_bit else None
+        if stop_cycle is not None and (cycle >= stop_cycle or not self._realtime):
+            self._play(run, stop_cycle)
+            return self._end(emulate(run.words, self._state, stop_cycle).state)
+        self._play(run, min(cycle, outputs.end_cycle))
+        if run.cycle == outputs.end_cycle and (outputs.finish_cycle is not None or not self._run_bit):
+            self._end(outputs.state)
+        return None
+
+    def _due_cycle(self, run: _Run, hurry: bool) -> int:
+        now_s, clock_hz = time.monotonic(), self._machine.scanner.clock_hz
+        run.started_s = now_s if run.started_s is None else run.started_s
+        if self._realtime:
+            cycle = int((now_s - run.started_s) * clock_hz)
+        elif hurry or self._stop_bit:
+            cycle = min(self._batch_end(run, rx) for rx in (0, 1))
+        else:
+            cycle = run.cycle
+        if run.fault_cycle is None or cycle < run.fault_cycle:
+            return cycle
+        if run.job.fault.name == "stall":
+            return run.fault_cycle
+        # As if the FIFO had not been read for too long.
+        run.fault_cycle, self._overflowing = None, True
+        run.n_emitted[0] += _SAMPLES_A_LOOK
+        return cycle
+
+    def _batch_end(self, run: _Run, rx: int) -> int:
+        """The cycle of the last sample that this look may add, which in fast mode never overfills a FIFO."""
+        runs = run.job.outputs.samples[rx]
+        ends = np.cumsum(runs.count)
+        n_samples = run.n_emitted[rx] + min(_SAMPLES_A_LOOK, FIFO_SAMPLES - 1 - len(self._fifos[rx]))
+        gate = int(np.searchsorted(ends, n_samples, "right"))
+        if gate == len(ends):
+            return run.job.outputs.end_cycle
+        return int(runs.first_cycle[gate] + (n_samples - ends[gate] + runs.count[gate]) * runs.decimation[gate]) - 1
+
+    def _play(self, run: _Run, cycle: int) -> None:
+        outputs = run.job.outputs
+        if cycle <= run.cycle:
+            return
+        for rx, counts in enumerate(run.counts.result()):
+            n_emitted = max(outputs.samples[rx].count_until(cycle), run.n_emitted[rx])
+            room = FIFO_SAMPLES - len(self._fifos[rx])
+            self._fifos[rx] = np.concatenate([self._fifos[rx], counts[run.n_emitted[rx] : n_emitted][:room]])
+            run.n_emitted[rx] = n_emitted
+        self._latch(outputs.sticky_registers(run.cycle + 1, cycle + 1))
+        run.cycle = cycle
+
+    def _latch(self, registers: dict[int, int]) -> None:
+        for index, bits in registers.items():
+            self._sticky[index] |= bits
+
+    def _end(self, state: State) -> None:
+        if self._run:
+            self._run.job.cancelled.set()
+        self._run, self._state, self._finished = None, state, self._run_bit
+
+
+def _next_stop(outputs: Outputs, cycle: int) -> int | None:
+    """The first moment from `cycle` on at which the stop bit is examined."""
+    index = np.searchsorted(outputs.stop_cycles, cycle)
+    return int(outputs.stop_cycles[index]) if index < len(outputs.stop_cycles) else None

@@ -1,0 +1,88 @@
+"""The signal in the virtual coil, in mL, at the points of a played timeline."""
+
+import math
+from dataclasses import replace
+from threading import Event
+
+import numpy as np
+
+from imrd_device.physics.engine import simulate
+from imrd_device.physics.spins import Spins
+from imrd_device.scanner.profile import Scanner
+from imrd_device.sequence.timeline import Gradient, Timeline
+from imrd_device.virtual.lattice import spectral_lattice
+from imrd_device.virtual.receiver import STOP_BAND, decimate, filter_input, steps_for
+from imrd_device.virtual.sample import subset
+
+_SPIN_POINTS_A_BLOCK = 5e9
+"""About a second's work, which is how long a cancelled run may hold up the next."""
+_POINTS_A_PULSE = 20
+_DRIFT_STEP_S = 0.5
+_RING_DOWN_ML = 3e4
+"""At the end of a pulse of full amplitude."""
+_RING_DOWN_SPANS = 30
+
+
+def filtered_signal(played: Timeline, spins: Spins, drift_hz_per_s: float, cancelled: Event) -> np.ndarray:
+    """The spins' signal as it leaves the receiver's filter: one value for each point of `played`."""
+    timeline, spins = _without_steady_gradients(played, spins, drift_hz_per_s)
+    readouts = timeline.readouts
+    low, high = ((hz + readouts.offset_hz) * readouts.dwell_s for hz in (spins.b0_hz.min(), spins.b0_hz.max()))
+    heard = np.maximum(low, -high) < STOP_BAND
+    steps = steps_for(np.maximum(-low, high)[heard].max(initial=0) + _gradient_cycles_per_sample(timeline, spins))
+    signal = _spin_signal(replace(timeline, readouts=filter_input(readouts, steps)), spins, cancelled)
+    return decimate(signal, steps) * np.repeat(heard, readouts.n_points)
+
+
+def _without_steady_gradients(timeline: Timeline, spins: Spins, drift_hz_per_s: float) -> tuple[Timeline, Spins]:
+    """If the gradients hold still from the first pulse to the last point, fold them into B0 and use a lattice."""
+    readouts = timeline.readouts
+    first_s, last_s = timeline.pulses.start_s[0], readouts.start_s[-1] + readouts.dwell_s[-1] * readouts.n_points[-1]
+    steady_hz_per_m = np.zeros(3)
+    for axis, gradient in enumerate(timeline.gradients):
+        if len(gradient.t_s):
+            steady_hz_per_m[axis] = np.interp(first_s, gradient.t_s, gradient.hz_per_m, 0, 0)
+            if (gradient.hz_per_m[(gradient.t_s > first_s) & (gradient.t_s < last_s)] != steady_hz_per_m[axis]).any():
+                return timeline, spins
+    b0_hz = spins.b0_hz + spins.pos_m @ steady_hz_per_m
+    lattice = spectral_lattice(replace(spins, b0_hz=b0_hz), abs(last_s - first_s))
+    # With every spin 1 m along z, that gradient is a change of frequency. Steps let the engine reuse its rotations.
+    edges_s = np.arange(0, timeline.duration_s + _DRIFT_STEP_S, _DRIFT_STEP_S)
+    drift = Gradient(np.repeat(edges_s, 2)[1:-1], np.repeat(drift_hz_per_s * edges_s[:-1], 2))
+    lattice.pos_m[:, 2] = 1
+    return replace(timeline, gradients=(Gradient(), Gradient(), drift)), lattice
+
+
+def _gradient_cycles_per_sample(timeline: Timeline, spins: Spins) -> float:
+    """The most that the gradients turn any spin from one sample of a gate to the next."""
+    cycles = 0.0
+    for axis, gradient in enumerate(timeline.gradients):
+        if gradient.hz_per_m.any():
+            k_step_per_m = np.abs(np.diff(gradient.moment_per_m(timeline.readouts.times_s()), append=0))
+            k_step_per_m[np.cumsum(timeline.readouts.n_points) - 1] = 0
+            cycles += np.abs(spins.pos_m[:, axis]).max() * k_step_per_m.max()
+    return cycles
+
+
+def _spin_signal(timeline: Timeline, spins: Spins, cancelled: Event) -> np.ndarray:
+    n_points = int(timeline.readouts.n_points.sum())
+    size = math.ceil(_SPIN_POINTS_A_BLOCK / (n_points + _POINTS_A_PULSE * len(timeline.pulses.start_s)))
+    signal = np.zeros(n_points, complex)
+    for start in range(0, len(spins), size):
+        if not cancelled.is_set():
+            signal += simulate(timeline, subset(spins, slice(start, start + size)))
+    return signal
+
+
+def ring_down(timeline: Timeline, scanner: Scanner) -> np.ndarray | float:
+    """What is left in the coil of the latest pulse. It has the pulse's phase, and none of the spins'."""
+    pulses, decay_s = timeline.pulses, scanner.simulation.ring_down_s
+    if not decay_s:
+        return 0.0
+    t_s = timeline.readouts.times_s()
+    latest = np.searchsorted(pulses.start_s, t_s) - 1
+    spans = np.maximum(t_s - (pulses.start_s + pulses.duration_s)[latest], 0) / decay_s
+    near = np.flatnonzero((latest >= 0) & (spans < _RING_DOWN_SPANS))
+    ringing = np.zeros(len(t_s), complex)
+    ringing[near] = pulses.b1_hz[latest[near]] * np.exp(-spans[near] - 1j * timeline.readouts.phases_rad()[near])
+    return ringing * (_RING_DOWN_ML / scanner.rf.full_scale_hz)

@@ -1,0 +1,71 @@
+"""The virtual console, in this process."""
+
+from collections.abc import Generator
+
+import numpy as np
+
+from imrd_device.console.interface import Chunk, Console, Identity
+from imrd_device.console.marcos.status import FINISHED
+from imrd_device.core.errors import ConsoleError
+from imrd_device.physics.engine import simulate
+from imrd_device.physics.spins import Spins
+from imrd_device.program.emulator import emulate
+from imrd_device.program.words import FINISH_WORD
+from imrd_device.scanner.profile import Scanner
+from imrd_device.sequence.timeline import Pulses, Readouts, Timeline
+from imrd_device.virtual.board import Board
+from imrd_device.virtual.machine import Machine
+from imrd_device.virtual.options import parse_options
+
+POLL_S = 0.002
+
+
+class VirtualConsole(Console):
+    def __init__(self, board: Board, identity: Identity) -> None:
+        self.board, self.identity = board, identity
+
+    @property
+    def outputs_at_zero(self) -> bool:
+        return self.board.outputs_at_zero
+
+    @property
+    def n_runs(self) -> int:
+        return self.board.n_runs
+
+    def run(self, words: np.ndarray) -> Generator[Chunk, None, None]:
+        board = self.board
+        board.control(run=True, stop=False, words=words)
+        try:
+            while True:
+                board.advance()
+                status = board.status()
+                if faults := status.faults():
+                    raise ConsoleError(f"the console reported that {'; and that '.join(faults)}")
+                chunks = [Chunk(rx, counts) for rx in (0, 1) if len(counts := board.read_fifo(rx))]
+                yield from chunks or [Chunk.empty()]
+                if status.state == FINISHED:
+                    break
+                board.wait(POLL_S)
+        except BaseException:
+            self.stop()
+            raise
+        board.control(run=False, stop=False, words=words)
+
+    def stop(self) -> None:
+        self.board.zero_outputs()
+
+    def close(self) -> None:
+        self.board.close()
+
+
+def open_virtual(url: str, scanner: Scanner) -> VirtualConsole:
+    """The console that a `sim://` URL describes, unguarded. Raises InputError for a bad URL or phantom."""
+    options = parse_options(url)
+    machine = Machine(options, scanner)
+    # Kernels are compiled or loaded now, so that none is while a program runs.
+    emulate(np.array([FINISH_WORD], np.uint32))
+    simulate(Timeline(Pulses.of(0, 1, 1), Readouts.of(1, 1, 1), 2), Spins.of(1, 1))
+    identity = Identity(
+        "virtual", physical=False, realtime=options.realtime, scanner=scanner.name, loopback=machine.loopback
+    )
+    return VirtualConsole(Board(machine, options.realtime), identity)
