@@ -1,6 +1,7 @@
 """What every console is wrapped in: nothing unsafe is sent, no sample is missed, and nothing is left on."""
 
 import atexit
+import math
 import threading
 import time
 from collections.abc import Generator, Iterator
@@ -17,12 +18,12 @@ from imrd_device.console.interrupts import uninterrupted, unwinding_on_signals
 from imrd_device.console.pacing import Pacer
 from imrd_device.core.errors import ConsoleError
 from imrd_device.core.progress import Progress, silent
-from imrd_device.program.emulator import emulate
 from imrd_device.program.outputs import Outputs
 from imrd_device.program.safety import require_safe
 from imrd_device.scanner.profile import Scanner
 
 READY = Chunk.empty()
+_LONGEST_EXCUSE_S = 600.0
 
 
 class OutputsUnconfirmedError(ConsoleError):
@@ -75,8 +76,7 @@ class GuardedConsole(Console):
             self._prepared = True
 
     def run(self, words: np.ndarray) -> Generator[Chunk, None, None]:
-        require_safe(words, self._scanner)
-        expected = emulate(words)
+        expected = require_safe(words, self._scanner)
         with self._turn:
             if self._closed or self._chunks:
                 raise ConsoleError(f"the console is {'closed' if self._closed else 'in use by another scan'}")
@@ -125,17 +125,17 @@ class GuardedConsole(Console):
         duration_s = expected.end_cycle / self._scanner.clock_hz
         patience_s = duration_s * self.identity.slowdown + self._scanner.console.timeout_s
         wanted, received = list(expected.sample_counts), [0, 0]
-        deadline_s = None
+        began_s, deadline_s = time.monotonic(), math.inf
         for chunk in chunks:
             received[chunk.channel] += len(chunk.counts)
             if received[chunk.channel] > wanted[chunk.channel]:
                 break
-            if deadline_s is not None and not len(chunk.counts) and time.monotonic() > deadline_s:
-                raise ConsoleError(
-                    f"the console stalled: a program of {duration_s:.3g} s had not ended after {patience_s:.3g} s"
-                )
+            excused = chunk.excused and time.monotonic() - began_s < duration_s + _LONGEST_EXCUSE_S
+            progressed = len(chunk.counts) or excused or deadline_s == math.inf
+            if not progressed and time.monotonic() > deadline_s:
+                raise ConsoleError(f"the console stalled: for {patience_s:.3g} s it neither gave a sample nor finished")
             yield chunk
-            if deadline_s is None or len(chunk.counts):
+            if progressed:
                 deadline_s = time.monotonic() + patience_s
         for channel in range(2):
             if received[channel] != wanted[channel]:

@@ -26,8 +26,8 @@ class Identity:
 
     @property
     def slowdown(self) -> float:
-        """How many times its own length a program may take. The model of the FPGA works cycle by cycle."""
-        return 2000.0 if self.kind == "simulation" else 1.0 if self.physical or self.realtime else 3.0
+        """How many times its own length a wait may take. The model of the FPGA works cycle by cycle."""
+        return 1000.0 if self.kind == "simulation" else float(self.physical or self.realtime)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +37,12 @@ class Chunk:
     channel: int
     counts: np.ndarray
     """int32, shape (n, 2): I and Q as the FIFO holds them. May be empty, as a sign of life."""
+    excused: bool = False
+    """Whether the lack of samples is no stall: a simulation is being computed, or another deadline is running."""
 
     @classmethod
-    def empty(cls) -> Self:
-        return cls(0, np.empty((0, 2), np.int32))
+    def empty(cls, excused: bool = False) -> Self:
+        return cls(0, np.empty((0, 2), np.int32), excused)
 
 
 class Console(ABC):

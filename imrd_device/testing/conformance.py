@@ -89,7 +89,7 @@ def loopback_phase(rig: Rig) -> str:
     turns = np.array([1, 1j, -1, -1j])
     gains = np.array([_looped_back(rig, turn).mean() for turn in turns])
     errors_deg = np.abs(np.angle(gains / gains[0], deg=True))
-    require(not (errors_deg[1::2] > 135).all(), f"the phase steps backwards; {_SIGN_REMEDY}")
+    require(not (errors_deg[1::2] > 135).all(), "the phase steps backwards; if loopback_sign passes, flip rf.conjugate")
     worst_deg = errors_deg.max()
     require(worst_deg < rig.bench.loopback.phase_tolerance_deg, f"the phase is off by up to {worst_deg:.1f} degrees")
     return f"four phases within {worst_deg:.2f} degrees"
@@ -135,7 +135,7 @@ CHECKS: dict[str, Callable[[Rig], str]] = {
     check.__name__: check
     for check in (
         *(handshake, sample_counts, noise, clock, abort),
-        *(transmit, loopback_gain, loopback_phase, loopback_sign, loopback_timing),
+        *(transmit, loopback_gain, loopback_sign, loopback_phase, loopback_timing),
     )
 }
 BASIC_CHECKS = ("handshake", "sample_counts", "abort")

@@ -1,5 +1,6 @@
 """A console under test, held to what its bench allows."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from imrd_device.testing.outcome import CheckSkippedError, require
 
 NO_PULSES = Pulses.of([], [], [])
 _SILENT_AMPLITUDE = 1e-9
+_ABOUT_SAMPLE = re.compile(r"\s*(phantom|lesion|slice|variable)", re.IGNORECASE)
 
 
 @dataclass
@@ -70,8 +72,9 @@ def open_rig(url: str, scanner: Scanner, bench: Bench) -> Iterator[Rig]:
             console.close()
             silenced = replace(scanner, rf=replace(scanner.rf, max_amplitude=_SILENT_AMPLITUDE))
             yield Rig(stack.enter_context(open_console(url, silenced)), scanner, bench)
-        elif is_simulator(url) and "phantom=" not in url.lower():
-            looped_url = f"{url.strip()}{'&' if '?' in url else '?'}phantom=loopback"
+        elif is_simulator(url) and not console.identity.loopback:
+            kept = [option for option in url.partition("?")[2].split("&") if not _ABOUT_SAMPLE.match(option)]
+            looped_url = "&".join(["sim://?phantom=loopback", *kept])
             yield Rig(console, scanner, bench, stack.enter_context(open_console(looped_url, scanner)))
         else:
             yield Rig(console, scanner, bench, console if console.identity.loopback else None)

@@ -70,7 +70,7 @@ class BridgedConsole(Console):
             counts = np.frombuffer(reply.data, "<i4").astype(np.int32).reshape(-1, 2)
             frame += 1
             n_samples[reply.channel] += len(counts)
-            yield Chunk(reply.channel, counts)
+            yield Chunk(reply.channel, counts, excused=self.identity.kind == "virtual")
         if reply != link.Finished(frame, (n_samples[0], n_samples[1])):
             raise ConsoleError(f"the frames from {self._name} do not add up to what it says it sent")
 

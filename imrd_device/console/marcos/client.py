@@ -12,7 +12,7 @@ from imrd_device.console.address import Address
 from imrd_device.console.interface import Chunk, Console, Identity
 from imrd_device.console.marcos import messages, outputs
 from imrd_device.console.marcos.connection import Connection, require_no_errors
-from imrd_device.console.marcos.status import FINISHED, IDLE, Status
+from imrd_device.console.marcos.status import FINISHED, IDLE, PREPARING, Status
 from imrd_device.console.wires.faults import FaultyWire
 from imrd_device.console.wires.tcp import ConnectionLostError, TcpWire
 from imrd_device.console.wires.wire import Wire
@@ -24,6 +24,7 @@ from imrd_device.scanner.profile import Scanner
 _log = logging.getLogger(__name__)
 _POLL_S = 0.002
 _BACKLOG_SAMPLES = 500
+_VIRTUAL_SLOWDOWN = 5
 _VIRTUAL = re.compile(r"(real-time )?virtual console of scanner (.*)", re.DOTALL)
 _HARMFUL_WARNINGS = ("ocra1 data was lost", "mar FSM was not idle")
 _IMAGE_HINT = (
@@ -122,14 +123,15 @@ class MarcosConsole(Console):
                 raise ConsoleError(
                     f"the sequencer is idle although it was started (the server is '{self.identity.kind}')"
                 )
-            if reply.chunks or status.execution != execution:
+            computing = self.identity.kind == "virtual" and status.state == PREPARING
+            if reply.chunks or computing or status.execution != execution:
                 execution, moved_s = status.execution, time.monotonic()
             elif time.monotonic() - moved_s > patience_s:
                 raise ConsoleError(f"the console stalled: its sequencer has not moved for {patience_s:.3g} s")
             n_finished = n_finished + 1 if status.state == FINISHED and status.settled else 0
-            yield from reply.chunks or [Chunk.empty()]
+            yield from reply.chunks or [Chunk.empty(computing)]
             caught_up = sum(len(chunk.counts) for chunk in reply.chunks) < _BACKLOG_SAMPLES
-            if self.identity.realtime and caught_up and not n_finished:
+            if (self.identity.realtime or computing) and caught_up and not n_finished:
                 time.sleep(_POLL_S)
         ask(ctrl=0)
 
@@ -139,9 +141,11 @@ class MarcosConsole(Console):
         if self._scanner.console.run_mode == "auto":
             _log.warning("The program's %d words need a blocking run, which cannot be aborted", len(words))
         self._run_end_s = time.monotonic() + duration_s
+        if self.identity.kind == "virtual":
+            duration_s += _VIRTUAL_SLOWDOWN * expected.end_cycle / self._scanner.clock_hz
         self._connection.send({"run_seq": words.astype("<u4").tobytes()}, duration_s, sum(expected.sample_counts))
         while not (reply := self._connection.poll()):
-            yield Chunk.empty()
+            yield Chunk.empty(excused=True)
         self._run_end_s = 0.0
         # Nothing says where in the samples a fault struck, so none of them are passed on.
         require_no_errors(reply)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from imrd_device.console.marcos.messages import Reply
 from imrd_device.program.words import FIFO_SAMPLES
 
-IDLE, FINISHED = 0, 8
+IDLE, PREPARING, FINISHED = 0, 1, 8
 _GRADIENT_FLAGS = (
     "an OCRA1 update was overwritten before it was sent",
     "an OCRA1 update came while the board was busy",
