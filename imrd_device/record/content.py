@@ -15,6 +15,9 @@ from imrd_device.sequence.timeline import Readouts
 Status = Literal["complete", "interrupted", "failed", "truncated"]
 """`truncated` is how a record reads without its ending: the program was killed, or the file is cut short or damaged."""
 
+METADATA = "imrd_metadata"
+"""The name under which an exported file holds its Summary, as JSON."""
+
 WORD = np.dtype("<u4")
 COUNTS = np.dtype(("<i4", 2))
 POINT = np.dtype("<c16")
@@ -59,7 +62,7 @@ class Ending(msgspec.Struct, frozen=True):
 
 
 class Summary(msgspec.Struct, frozen=True):
-    """A record without its arrays. Exported files carry it as JSON."""
+    """A record without its arrays."""
 
     header: Header
     ending: Ending

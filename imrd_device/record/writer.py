@@ -2,6 +2,9 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 
 import msgspec
@@ -33,21 +36,12 @@ def check_destination(path: Path, words: np.ndarray, readouts: np.ndarray) -> No
 class RecordWriter:
     """Hands each append to the operating system at once, so that a kill loses nothing that came before it."""
 
-    def __init__(self, path: Path, header: Header, words: np.ndarray, readouts: np.ndarray) -> None:
-        self.path = path
-        opening = SIGNATURE + pack(
-            SIGNATURE,
-            (Tag.HEADER, msgspec.json.encode(header)),
-            (Tag.WORDS, words.astype(WORD).tobytes()),
-            (Tag.READOUTS, readouts.tobytes()),
-        )
-        self._file = path.open("xb+", buffering=0)
-        try:
-            self._write(opening)
-        except BaseException:
-            self.close()
-            path.unlink()
-            raise
+    def __init__(self, file: FileIO) -> None:
+        self._file = file
+
+    def begin(self, header: Header, words: np.ndarray, readouts: np.ndarray) -> None:
+        frames = [(Tag.HEADER, msgspec.json.encode(header)), (Tag.WORDS, words.astype(WORD).tobytes())]
+        self._write(SIGNATURE + pack(SIGNATURE, *frames, (Tag.READOUTS, readouts.tobytes())))
 
     def append(self, counts: np.ndarray, points: np.ndarray) -> None:
         """Add raw samples, and the points of the readouts that they completed."""
@@ -57,9 +51,6 @@ class RecordWriter:
     def finish(self, ending: Ending) -> None:
         self._append((Tag.ENDING, msgspec.json.encode(ending)))
         os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        self._file.close()
 
     def _append(self, *frames: tuple[Tag, bytes]) -> None:
         # Asking the file keeps the CRCs right even if Ctrl-C landed within the previous append.
@@ -72,4 +63,21 @@ class RecordWriter:
             while remaining:
                 remaining = remaining[self._file.write(remaining) :]
         except OSError as error:
-            raise ImrdError(f"cannot write {self.path}: {error.strerror}; free some space, and scan again") from error
+            raise ImrdError(
+                f"cannot write {self._file.name}: {error.strerror}; free some space, and scan again"
+            ) from error
+
+
+@contextmanager
+def recording(path: Path, header: Header, words: np.ndarray, readouts: np.ndarray) -> Iterator[RecordWriter]:
+    """A new record. If the block raises, the record is marked partial, and the exception gains a note of its name."""
+    with path.open("xb+", buffering=0) as file:
+        writer = RecordWriter(file)
+        writer.begin(header, words, readouts)
+        try:
+            yield writer
+        except BaseException as error:
+            with suppress(ImrdError, OSError):
+                writer.finish(Ending("failed" if isinstance(error, Exception) else "interrupted"))
+            error.add_note(f"The scan did not finish. The readouts that it completed are kept in {path}")
+            raise

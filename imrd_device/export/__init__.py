@@ -1,0 +1,1 @@
+"""Records in the formats that labs use, and signals read back from them."""

@@ -1,0 +1,47 @@
+"""Makes figures, and sends them to a window or a file."""
+
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from imrd_device.core.atomic import replacing
+from imrd_device.core.errors import InputError
+
+BLUE, ORANGE, GREY = "#1f6fb2", "#c26a00", "#7a8591"
+VERDICT_COLOURS = {"lesion": ORANGE, "no-lesion": BLUE, "invalid": GREY}
+_FORMATS = (".png", ".svg", ".pdf")
+
+
+def new_figure(title: str, height_in: float) -> Figure:
+    figure = Figure(figsize=(10, height_in), layout="constrained")
+    # Titles hold users' text, in which $ is not mathematics.
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def label(axes: Axes, y_label: str, x_label: str = "") -> None:
+    """Name the axes, and add a legend above them if anything drawn has a label."""
+    axes.set_xlabel(x_label, parse_math=False)
+    axes.set_ylabel(y_label, parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    if axes.get_legend_handles_labels()[0]:
+        legend = axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=8, frameon=False, fontsize="small")
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+
+
+def show_or_save(figure: Figure, path: Path | None) -> None:
+    """Without a path, open a window and wait until it is closed."""
+    if path is None:
+        from matplotlib import pyplot
+
+        if pyplot.figure(figure).canvas.required_interactive_framework is None:
+            raise InputError("there is no display for a window; write a file instead, with -o picture.png")
+        pyplot.show()
+    elif path.suffix.lower() in _FORMATS:
+        with replacing(path) as scratch:
+            figure.savefig(scratch, dpi=110)
+    else:
+        raise InputError(f"cannot draw to {path}: end the name in {', '.join(_FORMATS)}")

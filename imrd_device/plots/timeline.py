@@ -1,0 +1,82 @@
+"""Draws what a scanner plays, and how each tissue answers."""
+
+from statistics import NormalDist
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from imrd_device.core.units import GAMMA_HZ_PER_T
+from imrd_device.physics.engine import simulate_groups
+from imrd_device.physics.spins import Spins
+from imrd_device.plots.output import BLUE, ORANGE, label, new_figure
+from imrd_device.plots.traces import Window, principal_phase, trace
+from imrd_device.program.emulator import emulate
+from imrd_device.program.playback import played_timeline
+from imrd_device.scanner.profile import Scanner
+from imrd_device.scanner.tissues import load_tissues
+from imrd_device.sequence.timeline import Timeline
+
+Spans = tuple[np.ndarray, np.ndarray]
+
+_N_OFFSETS = 512
+
+
+def timeline_figure(
+    title: str, timeline: Timeline, scanner: Scanner, window_s: Window = None, gates_s: dict[str, Spans] | None = None
+) -> Figure:
+    """`gates_s` holds when each gate opens and closes; by default they follow from the pulses and readouts."""
+    pulses, readouts = timeline.pulses, timeline.readouts
+    pulses_s = (pulses.start_s, pulses.start_s + pulses.duration_s)
+    gates_s = gates_s or {
+        "TX": (pulses_s[0] - scanner.rf.blanking_s, pulses_s[1]),
+        "Readout": (readouts.start_s, readouts.start_s + readouts.n_points * readouts.dwell_s),
+    }
+    figure = new_figure(title, 7.5)
+    rf, gradients, gates, tissues = figure.subplots(4, sharex=True, height_ratios=(2, 1.5, 1, 3))
+    rf.plot(*_boxes(pulses_s, pulses.b1_hz.imag / 1e3), color=ORANGE, linewidth=0.8, label="About y")
+    rf.plot(*_boxes(pulses_s, pulses.b1_hz.real / 1e3), color=BLUE, linewidth=0.8, label="About x")
+    label(rf, "RF (kHz)")
+    for name, axis in zip("xyz", timeline.gradients, strict=True):
+        t_s, hz_per_m = (axis.t_s, axis.hz_per_m) if len(axis.t_s) else ([0, timeline.duration_s], np.zeros(2))
+        gradients.plot(t_s, hz_per_m / GAMMA_HZ_PER_T * 1e3, linewidth=0.8, label=name)
+    label(gradients, "Gradient (mT/m)")
+    for row, spans_s in enumerate(gates_s.values()):
+        t_s, level = _boxes(spans_s, np.full(len(spans_s[0]), 0.7))
+        gates.plot(t_s, level - row, color=BLUE, linewidth=0.6)
+    gates.set_yticks(0.35 - np.arange(len(gates_s)), list(gates_s))
+    label(gates, "Gates")
+    _draw_tissues(tissues, timeline, scanner, window_s)
+    tissues.set_xlim(window_s)
+    label(tissues, "Signal of 1 mL\nat the centre", "Time (s)")
+    return figure
+
+
+def words_figure(title: str, words: np.ndarray, scanner: Scanner, window_s: Window = None) -> Figure:
+    outputs = emulate(words)
+    gates_s = {}
+    for name, field in (("TX", "tx_gate"), ("RX", "rx_gate"), ("Readout", "rx0_en")):
+        opens, closes = outputs.field(field).spans(outputs.end_cycle)
+        gates_s[name] = (opens / scanner.clock_hz, closes / scanner.clock_hz)
+    return timeline_figure(title, played_timeline(outputs, scanner), scanner, window_s, gates_s)
+
+
+def _boxes(spans_s: Spans, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The outline of boxes on a line at zero. Boxes that abut are joined at the top."""
+    start_s, end_s = spans_s
+    apart = start_s[1:] > end_s[:-1] + 1e-9
+    keep = np.ones((len(heights), 4), bool)
+    keep[1:, 0] = keep[:-1, 3] = apart
+    return np.column_stack([start_s, start_s, end_s, end_s])[keep], np.outer(heights, [0, 1, 1, 0])[keep]
+
+
+def _draw_tissues(axes: Axes, timeline: Timeline, scanner: Scanner, window_s: Window) -> None:
+    table = load_tissues(scanner.tissues)
+    n_offsets = _N_OFFSETS if scanner.field_spread_hz else 1
+    quantiles = np.array([NormalDist().inv_cdf((index + 0.5) / n_offsets) for index in range(n_offsets)])
+    t1_s, t2_s, pd = table.values("t1_s", "t2_s", "pd").T[..., None]
+    spins = Spins.of(t1_s, t2_s, pd / n_offsets, scanner.field_spread_hz * quantiles)
+    signals = simulate_groups(timeline, spins, len(table.modelled))
+    times_s = timeline.readouts.times_s()
+    for name, signal in zip(table.modelled, (principal_phase(signals) * signals).real, strict=True):
+        axes.plot(*trace(times_s, signal, timeline.readouts.n_points, window_s), linewidth=1.2, label=name)
