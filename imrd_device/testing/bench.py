@@ -30,7 +30,7 @@ class Bench(Settings, frozen=True):
     name: str = "none"
     connected: Literal["nothing", "loopback", "load", "sample"] = "nothing"
     """What the transmitter feeds. With `nothing`, a physical console is never made to transmit."""
-    amplitude: Annotated[float, Meta(ge=1e-3, le=1)] = 0.05
+    amplitude: Annotated[float, Meta(ge=1e-3, le=1)] | None = None
     """Of test pulses, as a fraction of full scale."""
     max_abort_s: Positive | None = None
     loopback: Loopback = Loopback()

@@ -9,14 +9,11 @@ import numpy as np
 
 from imrd_device.console.acquire import raw_samples
 from imrd_device.sequence.timeline import Pulses, Readouts
+from imrd_device.testing.loopback import loopback_gain, loopback_phase, loopback_sign, loopback_timing
 from imrd_device.testing.outcome import CheckSkippedError, Outcome, outcome_of, require
-from imrd_device.testing.rig import Rig
+from imrd_device.testing.rig import DWELL_S, Rig
 
-_DWELL_S = 20e-6
-_PULSE_S = 1e-3
-_OFFSET_HZ = 1e3
 _SPIKE_SD = 6.5
-_SIGN_REMEDY = "this site's receiver turns the other way: flip receiver.conjugate in the scanner profile"
 
 
 def handshake(rig: Rig) -> str:
@@ -37,7 +34,7 @@ def sample_counts(rig: Rig) -> str:
 def noise(rig: Rig) -> str:
     if rig.console.identity.kind == "simulation":
         raise CheckSkippedError("the model of the FPGA has no receiver noise")
-    points = rig.measure(Readouts.of(0, _DWELL_S, 1000))
+    points = rig.measure(Readouts.of(0, DWELL_S, 1000))
     parts = (points - points.mean()).view(float)
     sd, limits = float(parts.std()), rig.bench.noise
     require(sd > 0, "every sample is the same; check the receiver's cable and the board image")
@@ -47,15 +44,15 @@ def noise(rig: Rig) -> str:
     require(peak < _SPIKE_SD, f"a sample stands out by {peak:.1f} SD; look for sparks or switching supplies")
     # The power in each bin of white noise is exponential: one in 1e10 reaches 23 times the mean.
     power = np.abs(np.fft.fft(parts.view(complex))) ** 2
-    line_hz, strength = np.fft.fftfreq(len(power), _DWELL_S)[power.argmax()], power.max() / power.mean()
+    line_hz, strength = np.fft.fftfreq(len(power), DWELL_S)[power.argmax()], power.max() / power.mean()
     require(strength < 30, f"interference at {line_hz:+.0f} Hz, {strength:.0f} times the noise; check the shield")
-    return f"SD {sd:.3g} at a dwell of {_DWELL_S * 1e6:g} us, without spikes or lines"
+    return f"SD {sd:.3g} at a dwell of {DWELL_S * 1e6:g} us, without spikes or lines"
 
 
 def clock(rig: Rig) -> str:
     if not rig.console.identity.realtime:
         raise CheckSkippedError("this console does not run in real time")
-    program = rig.compile(Readouts.of([0, 0.3], _DWELL_S, 8))
+    program = rig.compile(Readouts.of([0, 0.3], DWELL_S, 8))
     began_s = time.monotonic()
     raw_samples(rig.console, program.words)
     took_s, due_s = time.monotonic() - began_s, program.report.duration_s
@@ -65,63 +62,15 @@ def clock(rig: Rig) -> str:
 
 def transmit(rig: Rig) -> str:
     rig.require_transmitter()
-    pulse = Pulses.of(0, 20e-6, rig.bench.amplitude * rig.scanner.rf.full_scale_hz)
-    points = rig.measure(Readouts.of(rig.scanner.rf.dead_time_s + 1e-3, _DWELL_S, 50), pulse)
+    pulse = Pulses.of(0, 20e-6, rig.amplitude * rig.scanner.rf.full_scale_hz)
+    points = rig.measure(Readouts.of(rig.scanner.rf.dead_time_s + 1e-3, DWELL_S, 50), pulse)
     return f"one pulse, then samples of up to {np.abs(points).max():.3g} without clipping"
-
-
-def loopback_gain(rig: Rig) -> str:
-    limits = rig.bench.loopback
-    gains = np.abs([_looped_back(rig, scale).mean() for scale in (1.0, 0.5)])
-    require(
-        abs(gains[1] / gains[0] - 1) < limits.gain_tolerance,
-        f"the gain is {gains[0]:.4g}, but {gains[1]:.4g} at half the amplitude; add attenuation, or lower `amplitude`",
-    )
-    require(
-        abs(gains[0] / (limits.gain or gains[0]) - 1) < limits.gain_tolerance,
-        f"the gain is {gains[0]:.4g}, and the bench expects {limits.gain}; check the attenuator and receiver.cic_shift",
-    )
-    return f"{gains[0]:.4g}, the same at half the amplitude"
-
-
-def loopback_phase(rig: Rig) -> str:
-    # Each run restarts the oscillators, so this also shows that the phase is the same from run to run.
-    turns = np.array([1, 1j, -1, -1j])
-    gains = np.array([_looped_back(rig, turn).mean() for turn in turns])
-    errors_deg = np.abs(np.angle(gains / gains[0], deg=True))
-    require(not (errors_deg[1::2] > 135).all(), "the phase steps backwards; if loopback_sign passes, flip rf.conjugate")
-    worst_deg = errors_deg.max()
-    require(worst_deg < rig.bench.loopback.phase_tolerance_deg, f"the phase is off by up to {worst_deg:.1f} degrees")
-    return f"four phases within {worst_deg:.2f} degrees"
-
-
-def loopback_sign(rig: Rig) -> str:
-    points = _looped_back(rig, 1.0, _OFFSET_HZ)
-    found_hz = np.angle(np.vdot(points[:-10], points[10:])) / (2 * np.pi * 10 * _DWELL_S)
-    seen = f"an offset of {_OFFSET_HZ:+.0f} Hz is seen at {found_hz:+.0f} Hz"
-    require(abs(found_hz / _OFFSET_HZ - 1) < 0.05, f"{seen}; {_SIGN_REMEDY if found_hz < 0 else 'check clock_hz'}")
-    return seen
-
-
-def loopback_timing(rig: Rig) -> str:
-    looped = rig.looped()
-    readout = Readouts.of(0, _DWELL_S, round(2 * _PULSE_S / _DWELL_S))
-    points = looped.measure(
-        readout, Pulses.of(_PULSE_S / 2, _PULSE_S, rig.bench.amplitude * rig.scanner.rf.full_scale_hz)
-    )
-    plateau = _steady(points[35:65]).mean()
-    envelope = (points / plateau).real
-    length_error_s = envelope.sum() * _DWELL_S - _PULSE_S
-    delay_s = np.average(readout.times_s(), weights=envelope) - _PULSE_S
-    seen = f"a pulse arrives {delay_s * 1e6:+.2f} us from its time, and {length_error_s * 1e6:+.2f} us from its length"
-    require(max(abs(delay_s), abs(length_error_s)) < rig.bench.loopback.delay_tolerance_s, seen)
-    return seen
 
 
 def abort(rig: Rig) -> str:
     if rig.scanner.console.run_mode == "blocking":
         raise CheckSkippedError("console.run_mode is 'blocking', and such a run cannot be aborted")
-    long_program = rig.compile(Readouts.of(np.arange(20) * 0.1, _DWELL_S, 100))
+    long_program = rig.compile(Readouts.of(np.arange(20) * 0.1, DWELL_S, 100))
     with closing(rig.console.run(long_program.words)) as chunks:
         next(chunk for chunk in chunks if len(chunk.counts))
         began_s = time.perf_counter()
@@ -148,18 +97,3 @@ def run_checks(rig: Rig) -> Iterator[Outcome]:
         outcome = Outcome(name, "skip", "a basic check failed") if broken else outcome_of(name, partial(check, rig))
         broken |= outcome.status == "fail" and name in BASIC_CHECKS
         yield outcome
-
-
-def _looped_back(rig: Rig, scale: complex, offset_hz: float = 0.0) -> np.ndarray:
-    """The points within a pulse, for each unit of its complex amplitude."""
-    amplitude = scale * rig.bench.amplitude
-    pulse = Pulses.of(0, _PULSE_S, amplitude * rig.scanner.rf.full_scale_hz, offset_hz)
-    return _steady(rig.looped().measure(Readouts.of(0.2 * _PULSE_S, _DWELL_S, 30), pulse)) / amplitude
-
-
-def _steady(points: np.ndarray) -> np.ndarray:
-    step = np.abs(np.vdot(points[:-1], points[1:]))
-    require(
-        step > 0.9 * np.vdot(points[1:], points[1:]).real > 0, "no steady signal comes back; check the loopback cable"
-    )
-    return points

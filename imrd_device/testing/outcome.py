@@ -17,9 +17,13 @@ class CheckSkippedError(Exception):
     """The check cannot be made here. The message says why."""
 
 
+class CheckWarningError(Exception):
+    """The console can be used, but something will keep a scan from giving a decision."""
+
+
 class Outcome(msgspec.Struct, frozen=True):
     check: str
-    status: Literal["pass", "skip", "fail"]
+    status: Literal["pass", "warn", "skip", "fail"]
     detail: str
     seconds: float = 0.0
     exit_status: int = 0
@@ -40,6 +44,8 @@ def outcome_of(name: str, check: Callable[[], str]) -> Outcome:
         outcome = Outcome(name, "pass", check())
     except CheckSkippedError as reason:
         outcome = Outcome(name, "skip", str(reason))
+    except CheckWarningError as reason:
+        outcome = Outcome(name, "warn", str(reason))
     except ImrdError as error:
         outcome = Outcome(name, "fail", str(error), exit_status=error.exit_status)
     except OSError as error:

@@ -19,6 +19,7 @@ from imrd_device.sequence.timeline import Pulses, Readouts, Timeline
 from imrd_device.testing.bench import Bench
 from imrd_device.testing.outcome import CheckSkippedError, require
 
+DWELL_S = 20e-6
 NO_PULSES = Pulses.of([], [], [])
 _SILENT_AMPLITUDE = 1e-9
 _ABOUT_SAMPLE = re.compile(r"\s*(phantom|lesion|slice|variable)", re.IGNORECASE)
@@ -31,6 +32,11 @@ class Rig:
     bench: Bench
     looped_console: Console | None = None
     """The console with a loopback cable, if there is one."""
+
+    @property
+    def amplitude(self) -> float:
+        """Of test pulses. By default weak enough not to clip the receiver through a plain cable."""
+        return self.bench.amplitude or min(0.05, self.scanner.rf.max_amplitude, 0.6 * self.scanner.receiver.full_scale)
 
     def properties(self) -> dict[str, str]:
         """What a test report should say about the set-up."""
@@ -72,7 +78,7 @@ def open_rig(url: str, scanner: Scanner, bench: Bench) -> Iterator[Rig]:
             console.close()
             silenced = replace(scanner, rf=replace(scanner.rf, max_amplitude=_SILENT_AMPLITUDE))
             yield Rig(stack.enter_context(open_console(url, silenced)), scanner, bench)
-        elif is_simulator(url) and not console.identity.loopback:
+        elif is_simulator(url):
             kept = [option for option in url.partition("?")[2].split("&") if not _ABOUT_SAMPLE.match(option)]
             looped_url = "&".join(["sim://?phantom=loopback", *kept])
             yield Rig(console, scanner, bench, stack.enter_context(open_console(looped_url, scanner)))

@@ -1,0 +1,86 @@
+"""The checks that need the transmitter cabled to the receiver.
+
+Each repeats its pulse, and widens the bench's tolerance by what the scatter between the repeats leaves uncertain.
+"""
+
+import numpy as np
+
+from imrd_device.sequence.timeline import Pulses, Readouts
+from imrd_device.testing.outcome import require
+from imrd_device.testing.rig import DWELL_S, Rig
+
+_PULSE_S = 1e-3
+_REPEATS = 20
+_OFFSET_HZ = 1e3
+_STANDARD_ERRORS = 5
+_PLATEAU = slice(15, 55)
+_POINT_TIMES_S = (np.arange(70) - 9.5) * DWELL_S
+"""From the pulse's start."""
+
+
+def loopback_gain(rig: Rig) -> str:
+    limits = rig.bench.loopback
+    full, half = (_echoed(rig, scale)[:, _PLATEAU].mean(axis=1) for scale in (1.0, 0.5))
+    gain, half_gain = abs(full.mean()), abs(half.mean())
+    require(
+        abs(half_gain - gain) < limits.gain_tolerance * gain + _margin(half - full),
+        f"the gain is {gain:.4g}, but {half_gain:.4g} at half the amplitude; add attenuation, or lower `amplitude`",
+    )
+    require(
+        abs(gain - (limits.gain or gain)) < limits.gain_tolerance * gain + _margin(full),
+        f"the gain is {gain:.4g}, and the bench expects {limits.gain}; check the attenuator and receiver.cic_shift",
+    )
+    return f"{gain:.4g}, and {half_gain:.4g} at half the amplitude"
+
+
+def loopback_sign(rig: Rig) -> str:
+    points = _echoed(rig, 1.0, _OFFSET_HZ).mean(axis=0)[_PLATEAU]
+    found_hz = np.angle(np.vdot(points[:-15], points[15:])) / (2 * np.pi * 15 * DWELL_S)
+    seen = f"an offset of {_OFFSET_HZ:+.0f} Hz is seen at {found_hz:+.0f} Hz"
+    remedy = "flip receiver.conjugate" if found_hz < 0 else "check clock_hz"
+    require(abs(found_hz / _OFFSET_HZ - 1) < 0.05, f"{seen}; {remedy} in the scanner profile")
+    return seen
+
+
+def loopback_phase(rig: Rig) -> str:
+    # Each phase is a run of its own, so this also shows that the phase is the same from run to run.
+    gains = np.array([_echoed(rig, turn)[:, _PLATEAU].mean(axis=1) for turn in (1, 1j, -1, -1j)])
+    gains /= gains[0].mean()
+    errors_deg = np.abs(np.angle(gains.mean(axis=1), deg=True))
+    require(
+        not (errors_deg[1::2] > 135).all(),
+        "the phase steps backwards; if loopback_sign passes, flip rf.conjugate in the scanner profile",
+    )
+    allowed_deg = rig.bench.loopback.phase_tolerance_deg + np.degrees(_margin(gains[1] - gains[0]))
+    require(errors_deg.max() < allowed_deg, f"the phase is off by up to {errors_deg.max():.1f} degrees")
+    return f"four phases within {errors_deg.max():.2f} degrees"
+
+
+def loopback_timing(rig: Rig) -> str:
+    points = _echoed(rig, 1.0)
+    envelopes = (points / points[:, _PLATEAU].mean()).real
+    # The area around an edge says where the edge is, whatever shape the filter gives it.
+    start_errors_s = (5 - envelopes[:, 5:15].sum(axis=1)) * DWELL_S
+    end_errors_s = (envelopes[:, 55:65].sum(axis=1) - 5) * DWELL_S
+    seen = f"a pulse starts {start_errors_s.mean() * 1e6:+.2f} us and ends {end_errors_s.mean() * 1e6:+.2f} us from its times"
+    for errors_s in (start_errors_s, end_errors_s):
+        require(abs(errors_s.mean()) < rig.bench.loopback.delay_tolerance_s + _margin(errors_s), seen)
+    return seen
+
+
+def _echoed(rig: Rig, scale: complex, offset_hz: float = 0.0) -> np.ndarray:
+    """What comes back around a pulse, for each unit of its complex amplitude: shape (repeats, points)."""
+    amplitude = scale * rig.amplitude
+    starts_s = _PULSE_S * (1 + np.arange(_REPEATS) * (2 + 2 / rig.scanner.rf.max_duty))
+    pulses = Pulses.of(starts_s, _PULSE_S, amplitude * rig.scanner.rf.full_scale_hz, offset_hz)
+    readouts = Readouts.of(starts_s + _POINT_TIMES_S[0] - DWELL_S / 2, DWELL_S, len(_POINT_TIMES_S))
+    points = rig.looped().measure(readouts, pulses).reshape(_REPEATS, -1) / amplitude
+    require(
+        np.abs(points.mean(axis=0)[_PLATEAU]).mean() > 2 * points.std(axis=0)[_PLATEAU].mean(),
+        "no steady signal comes back; check the loopback cable, or raise the bench's `amplitude`",
+    )
+    return points
+
+
+def _margin(repeats: np.ndarray) -> float:
+    return _STANDARD_ERRORS * float(repeats.std(ddof=1)) / np.sqrt(len(repeats))

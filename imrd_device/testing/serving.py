@@ -1,0 +1,26 @@
+"""Serves a console on a link from a thread of this process, for tests and benchmarks."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from imrd_device.scanner.profile import Scanner
+from imrd_device.scanning.serve import Server, make_server
+from imrd_device.testing.null_modem import null_modem
+
+
+@contextmanager
+def served(console_url: str, scanner: Scanner, scheme: str) -> Iterator[tuple[str, Server]]:
+    """Yield the URL to connect to, and the server. `scheme` is marcos, zmq or serial; all stay on this computer."""
+    with ExitStack() as stack:
+        if scheme == "serial":
+            url, listen = (f"serial://{port}" for port in stack.enter_context(null_modem()))
+            server, _ = make_server(console_url, listen, scanner)
+        else:
+            server, address = make_server(console_url, f"{scheme}://:0", scanner)
+            url = str(address)
+        thread = threading.Thread(target=server.serve_forever, daemon=True)
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(server.close)
+        yield url, server
