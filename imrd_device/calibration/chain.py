@@ -20,7 +20,7 @@ from imrd_device.core.progress import Progress, silent
 from imrd_device.core.text import Settings
 from imrd_device.core.validation import validate
 from imrd_device.scanner.profile import Scanner
-from imrd_device.virtual.options import REFERENCE_ML
+from imrd_device.virtual.options import REFERENCE_CUE, REFERENCE_ML
 
 _RESTS_S = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 _UNRECOVERED = 0.007
@@ -45,17 +45,28 @@ def calibrate(
     if reference_ml is None and console.identity.physical:
         raise InputError("give the volume of the water sample in the coil with --reference-ml; the gain depends on it")
     reference_ml = REFERENCE_ML if reference_ml is None else reference_ml
-    validate({"reference_ml": reference_ml, "valid_hours": valid_hours, "search_hz": search_hz}, _Request, "calibrate")
-    player = EchoPlayer(console, _RESTS_S[0], on_reference=True)
+    asked = {"reference_ml": reference_ml, "valid_hours": valid_hours, "search_hz": search_hz}
+    request = validate(asked, _Request, "calibrate")
+    player = EchoPlayer(console, _RESTS_S[0], REFERENCE_CUE)
 
-    progress("finding the frequency", 0.0)
-    scanner = search(player, scanner, search_hz)
+    progress("listening to the noise", 0.0)
+    interference = measure_noise(player, scanner).warnings()
+    try:
+        return _measure(player, scanner, request, progress)
+    except CalibrationError as error:
+        raise CalibrationError("; also, ".join([str(error), *interference])) from error
+
+
+def _measure(player: EchoPlayer, scanner: Scanner, request: _Request, progress: Progress) -> Calibration:
+    reference_ml = request.reference_ml
+    progress("finding the frequency", 0.02)
+    scanner = search(player, scanner, request.search_hz)
     progress("timing the sample's recovery", 0.1)
-    _settle_recovery(player, scanner)
+    line = _settle_recovery(player, scanner)
     progress("measuring the flip angle", 0.2)
-    scanner, flip_curve = find_flip(player, scanner)
+    scanner, flip_curve = find_flip(player, scanner, line.widest_spread_hz)
     progress("shimming", 0.4)
-    scanner, shim_curve = find_shims(player, scanner, reference_ml)
+    scanner, shim_curve, shim_warnings = find_shims(player, scanner, reference_ml)
     progress("measuring gain, noise and dead time", 0.8)
     scanner, gain_curve = find_gain(player, converge(player, scanner, SHORT), reference_ml)
     noise = measure_noise(player, scanner)
@@ -67,9 +78,9 @@ def calibrate(
     now = datetime.now(UTC)
     return Calibration(
         scanner=scanner.name,
-        physical=console.identity.physical,
+        physical=player.console.identity.physical,
         measured_at=now,
-        expires_at=now + timedelta(hours=valid_hours),
+        expires_at=now + timedelta(hours=request.valid_hours),
         larmor_hz=scanner.larmor_hz,
         full_scale_hz=scanner.rf.full_scale_hz,
         shim_t_per_m=scanner.gradients.shim_t_per_m,
@@ -79,13 +90,13 @@ def calibrate(
         noise_ml=noise.sd,
         reference_ml=reference_ml,
         scanner_time_s=player.scanner_time_s,
-        warnings=tuple(noise.warnings()),
+        warnings=(*noise.warnings(), *shim_warnings),
         curves=(noise.curve(), _line_curve(echo, line), flip_curve, shim_curve, dead_time_curve, gain_curve),
     )
 
 
-def _settle_recovery(player: EchoPlayer, scanner: Scanner) -> None:
-    """Find the shortest rest that doubling does not improve on. With less, flip angle and gain would come out wrong."""
+def _settle_recovery(player: EchoPlayer, scanner: Scanner) -> Line:
+    """Rest just so long that doubling the rest adds nothing: with less, flip angle and gain would come out wrong."""
 
     def rested(rest_s: float) -> Line:
         player.recovery_s = rest_s
@@ -93,10 +104,11 @@ def _settle_recovery(player: EchoPlayer, scanner: Scanner) -> None:
 
     shorter = rested(_RESTS_S[0]).amplitude
     for rest_s, doubled_s in pairwise(_RESTS_S):
-        longer = rested(doubled_s).amplitude
+        line = rested(doubled_s)
+        longer = line.amplitude
         if longer.value - shorter.value < _UNRECOVERED * longer.value + 2 * np.hypot(shorter.error, longer.error):
             player.recovery_s = rest_s
-            return
+            return line
         shorter = longer
     raise CalibrationError(f"the sample has not recovered after {rest_s:g} s; use water doped to a T1 near 0.15 s")
 

@@ -11,7 +11,6 @@ from imrd_device.core.errors import ImrdError
 from imrd_device.program.compiler import compile_timeline
 from imrd_device.scanner.profile import Scanner
 from imrd_device.sequence.timeline import Pulses, Readouts, Timeline
-from imrd_device.virtual.options import REFERENCE_CUE
 
 PAUSE_S = 3e-3
 _HEADROOM = 0.9
@@ -21,6 +20,11 @@ _MARGIN_S, _MARGIN_DWELLS = 200e-6, 12
 
 class CalibrationError(ImrdError):
     """A measurement gave no answer that can be trusted."""
+
+
+class WeakEchoError(CalibrationError):
+    def __init__(self) -> None:
+        super().__init__("the echo is too weak to follow; use a larger reference sample, and check the coil's tuning")
 
 
 @dataclass(frozen=True)
@@ -58,18 +62,18 @@ def shortest_pulse_s(scanner: Scanner, flip_rad: float) -> float:
 @dataclass
 class EchoPlayer:
     console: Console
-    recovery_s: float = 0.0
+    recovery_s: float
     """The rest before each excitation."""
-    on_reference: bool = False
+    cue: int
+    """A NOP word that leads every program, and says what it is for."""
     scanner_time_s: float = 0.0
 
-    def play(self, timeline: Timeline, scanner: Scanner) -> np.ndarray:
+    def play(self, timeline: Timeline, scanner: Scanner, may_clip: bool = False) -> np.ndarray:
         program = compile_timeline(timeline, scanner)
-        if self.on_reference:
-            program = replace(program, words=np.insert(program.words, 0, REFERENCE_CUE))
+        program = replace(program, words=np.insert(program.words, 0, self.cue))
         self.scanner_time_s += self.recovery_s + timeline.duration_s
         points, faults = acquire_checked(self.console, program, scanner, recovery_s=self.recovery_s)
-        if faults:
+        if faults and not may_clip:
             raise CalibrationError(f"the samples cannot be used: {'; '.join(faults)}")
         return points
 
@@ -81,6 +85,7 @@ class EchoPlayer:
         *,
         pulse_s: float | None = None,
         gap_s: float | None = None,
+        may_clip: bool = False,
     ) -> list[Echo]:
         """One spin echo for each excitation, in one program. The window opens `gap_s` after the refocusing pulse."""
         pulse_s = pulse_s or shortest_pulse_s(scanner, np.pi)
@@ -95,7 +100,7 @@ class EchoPlayer:
             Readouts.of([PAUSE_S, *(refocus_s + pulse_s + gap_s)], window.dwell_s, window.n_points),
             float(excite_s[-1] + shot_s),
         )
-        quiet, *echoes = self.play(timeline, scanner).reshape(-1, window.n_points)
+        quiet, *echoes = self.play(timeline, scanner, may_clip).reshape(-1, window.n_points)
         return [Echo(points, quiet, window.dwell_s, echo_time_s) for points in echoes]
 
     def cycled(
@@ -108,5 +113,5 @@ class EchoPlayer:
 
 def require_line(echo: Echo) -> Line:
     if (line := echo.line()) is None:
-        raise CalibrationError("the signal was lost part of the way through; check the sample and the coil's cables")
+        raise WeakEchoError
     return line

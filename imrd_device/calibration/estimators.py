@@ -7,6 +7,7 @@ import numpy as np
 _FEWEST_EACH_SIDE = 5
 _FITTED_DOWN_TO = 0.4
 _HARDLY_DECAYED = 0.9
+_CLEAN_SNR = 200
 _OVER_QUIET = 3.0
 
 
@@ -32,6 +33,11 @@ class Line:
     @property
     def spread_hz(self) -> float:
         return max(self.variance_hz2.significant(), 0.0) ** 0.5
+
+    @property
+    def widest_spread_hz(self) -> float:
+        """The most that the spread could be, given the noise."""
+        return (max(self.variance_hz2.value, 0.0) + 2 * self.variance_hz2.error) ** 0.5
 
 
 def noise_sd(values: np.ndarray) -> float:
@@ -81,7 +87,10 @@ def _cumulants(echo: np.ndarray, t_s: np.ndarray, about_hz: float, noise: float)
     low = np.flatnonzero(flank < _FITTED_DOWN_TO * flank[0])
     reach = max(low[0], _FEWEST_EACH_SIDE) if len(low) else half
     inside = slice(half - reach, len(echo) - half + reach)
-    degree = 3 if not len(low) and flank[-len(flank) // 8 :].mean() > _HARDLY_DECAYED * flank[0] else 6
+    # Higher terms cost noise, so they are fitted only to an echo that shows them.
+    degree = 6 if flank[0] / _FEWEST_EACH_SIDE * np.sqrt(reach) > _CLEAN_SNR * noise else 4
+    if not len(low) and flank[-len(flank) // 8 :].mean() > _HARDLY_DECAYED * flank[0]:
+        degree = 3
 
     reach_s = t_s[inside][-1]
     design = np.polynomial.polynomial.polyvander(t_s[inside] / reach_s, degree)
@@ -104,13 +113,22 @@ def nutation(flip_rad: np.ndarray, scale: np.ndarray | float, b1_sd: np.ndarray 
     return np.sin(scale * flip_rad) * np.exp(-((b1_sd * scale * flip_rad) ** 2) / 2)
 
 
-def fit_nutation(flip_rad: np.ndarray, signal: np.ndarray) -> tuple[Estimate, float]:
-    """The true flip over the nominal one, and the relative SD of B1, from a real signal of unknown size and sign."""
+@dataclass(frozen=True)
+class Nutation:
+    scale: Estimate
+    """The true flip over the nominal one."""
+    b1_sd: float
+    misfit: float
+    """The RMS residual over the curve's height."""
+
+
+def fit_nutation(flip_rad: np.ndarray, signal: np.ndarray) -> Nutation:
+    """From a real signal of unknown size and sign. A grid, since the fit has a minimum for each turn."""
     scales, spreads = np.arange(0.2, 2.5, 2e-4), np.linspace(0, 0.2, 21)
     shapes = nutation(flip_rad, scales[:, None, None], spreads[:, None])
     explained = (shapes @ signal) ** 2 / (shapes**2).sum(axis=2)
     row, column = np.unravel_index(explained.argmax(), explained.shape)
-    misfit = np.sqrt(max(signal @ signal - explained[row, column], 0) / (len(signal) - 3))
-    size = np.sqrt(explained[row, column]) / np.linalg.norm(shapes[row, column])
-    sensitivity = size * np.linalg.norm(flip_rad * np.cos(scales[row] * flip_rad))
-    return Estimate(float(scales[row]), float(misfit / sensitivity)), float(spreads[column])
+    height = np.sqrt(explained[row, column]) / np.linalg.norm(shapes[row, column])
+    misfit = float(np.sqrt(max(signal @ signal - explained[row, column], 0) / (len(signal) - 3)) / height)
+    sensitivity = float(np.linalg.norm(flip_rad * np.cos(scales[row] * flip_rad)))
+    return Nutation(Estimate(float(scales[row]), misfit / sensitivity), float(spreads[column]), misfit)

@@ -51,7 +51,7 @@ class Calibration(Settings, frozen=True, kw_only=True):
     full_scale_hz: Annotated[float, Meta(gt=0, le=1e7)]
     shim_t_per_m: tuple[Shim, Shim, Shim]
     dead_time_s: ShortTime
-    """When the ring-down was last seen."""
+    """From a pulse's end until its ring-down no longer matters."""
     signal_per_ml: Annotated[float, Meta(gt=0, le=1e3)]
     field_spread_hz: NotNegative
     """Over the reference sample. Zero if too small to measure."""

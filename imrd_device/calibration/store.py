@@ -70,7 +70,7 @@ def current_calibration(
 
 
 def _folder(scanner: Scanner, url: str, identity: Identity) -> Path:
-    """A calibration holds for one console's address, or one virtual scanner's hidden errors, and one set of hardware."""
+    """A calibration holds for one set of hardware at one address, or for one virtual scanner's hidden errors."""
     console = parse_options(url).detuning() if is_simulator(url) else str(parse_address(url))
     gradients = scanner.gradients
     hardware = [scanner.name, scanner.larmor_hz, scanner.rf.full_scale_hz, scanner.receiver.signal_per_ml]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from imrd_device.console.marcos.status import FINISHED, IDLE, Status
+from imrd_device.console.marcos.status import FINISHED, IDLE, PREPARING, Status
 from imrd_device.core.errors import ConsoleError
 from imrd_device.program.emulator import POWER_ON, emulate
 from imrd_device.program.outputs import Outputs, State
@@ -18,8 +18,9 @@ from imrd_device.program.words import FIELDS, FIFO_SAMPLES, FINISH_WORD, GATE_BU
 from imrd_device.virtual.machine import Job, Machine
 
 MAX_SAMPLES = 8_000_000
-PREPARING, RUNNING, WAITING = 1, 2, 3
+RUNNING, WAITING = 2, 3
 _ALL_QUEUES_EMPTY = 0xFFFFFF
+_POLL_S = 0.002
 _SAMPLES_A_LOOK = 4000
 _TX_BUFFERS = [FIELDS[f"tx{channel}_{part}"].buffer for channel in (0, 1) for part in "iq"]
 _GATE_BITS = 0b11
@@ -52,11 +53,11 @@ class Board:
         self._run_bit = self._stop_bit = False
         self.n_runs = 0
 
-    def control(self, run: bool, stop: bool, words: np.ndarray) -> None:
+    def control(self, run: bool, stop: bool, words: np.ndarray | None = None) -> None:
         """Write the control register. An idle sequencer starts on `words` when the run bit is set."""
         self.advance(hurry=False)
         self._run_bit, self._stop_bit = run, stop
-        if run and self._run is None and not self._finished:
+        if run and words is not None and self.sequencer_state == IDLE:
             self._start(words)
         self._finished &= run
         self.advance(hurry=False)
@@ -73,21 +74,26 @@ class Board:
             self._latch(outputs.sticky_registers())
             self._state = outputs.state
 
-    def zero_outputs(self) -> None:
-        """Halt as the current wait ends, and clear what a host's stop sequence would."""
-        self.advance(hurry=False)
-        if self._run:
-            self._run.job.cancelled.set()
-        self._run, self._finished, self._state, self._fifos = None, False, POWER_ON, [_NO_SAMPLES, _NO_SAMPLES]
+    def reset(self) -> None:
+        """Return to the power-on state."""
         self._run_bit = self._stop_bit = self._overflowing = False
-        self._sticky = dict.fromkeys(self._sticky, 0)
+        self._end(POWER_ON)
+        self._fifos, self._sticky = [_NO_SAMPLES, _NO_SAMPLES], dict.fromkeys(self._sticky, 0)
 
-    def wait(self, timeout_s: float) -> None:
+    def halt(self, patience_s: float) -> None:
+        """Set the stop bit, and wait a while for the sequencer to obey."""
+        self.control(run=False, stop=True)
+        deadline_s = time.monotonic() + patience_s
+        while self._run and time.monotonic() < deadline_s:
+            self.wait()
+            self.advance()
+
+    def wait(self) -> None:
         """Pass a little time, unless there is something new to see."""
-        if self._run and not self._run.counts.done():
-            wait([self._run.counts], timeout_s)
-        elif self._run and (self._realtime or self._run.cycle == self._run.fault_cycle):
-            time.sleep(timeout_s)
+        if (run := self._run) and not run.counts.done():
+            wait([run.counts], _POLL_S)
+        elif run and (self._realtime or run.cycle in (run.fault_cycle, run.job.outputs.end_cycle)):
+            time.sleep(_POLL_S)
 
     @property
     def sequencer_state(self) -> int:
@@ -126,7 +132,7 @@ class Board:
         return taken
 
     def close(self) -> None:
-        self.zero_outputs()
+        self.reset()
         self._worker.shutdown(wait=False, cancel_futures=True)
 
     @property
@@ -151,20 +157,24 @@ class Board:
         """Bring the board up to date. Without `hurry`, fast mode lets no time pass except to obey the stop bit."""
         if (run := self._run) is None:
             return
-        outputs = run.job.outputs
         if self._stop_bit and run.cycle < 0:
-            return self._end(self._state)
-        if not run.counts.done():
-            return None
-        cycle = self._due_cycle(run, hurry)
+            self._end(self._state)
+        elif run.counts.done():
+            if error := run.counts.exception():
+                self._end(self._state)
+                raise ConsoleError(f"the virtual scanner cannot simulate this program: {error}") from error
+            self._play_until(run, self._due_cycle(run, hurry))
+
+    def _play_until(self, run: _Run, cycle: int) -> None:
+        outputs = run.job.outputs
         stop_cycle = _next_stop(outputs, run.cycle) if self._stop_bit else None
         if stop_cycle is not None and (cycle >= stop_cycle or not self._realtime):
-            self._play(run, stop_cycle)
-            return self._end(emulate(run.words, self._state, stop_cycle).state)
-        self._play(run, min(cycle, outputs.end_cycle))
-        if run.cycle == outputs.end_cycle and (outputs.finish_cycle is not None or not self._run_bit):
-            self._end(outputs.state)
-        return None
+            self._emit(run, stop_cycle)
+            self._end(emulate(run.words, self._state, stop_cycle).state)
+        else:
+            self._emit(run, min(cycle, outputs.end_cycle))
+            if run.cycle == outputs.end_cycle and (outputs.finish_cycle is not None or not self._run_bit):
+                self._end(outputs.state)
 
     def _due_cycle(self, run: _Run, hurry: bool) -> int:
         now_s, clock_hz = time.monotonic(), self._machine.scanner.clock_hz
@@ -194,7 +204,7 @@ class Board:
             return run.job.outputs.end_cycle
         return int(runs.first_cycle[gate] + (n_samples - ends[gate] + runs.count[gate]) * runs.decimation[gate]) - 1
 
-    def _play(self, run: _Run, cycle: int) -> None:
+    def _emit(self, run: _Run, cycle: int) -> None:
         outputs = run.job.outputs
         if cycle <= run.cycle:
             return

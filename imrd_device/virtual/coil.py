@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from threading import Event
 
 import numpy as np
@@ -13,8 +14,9 @@ from imrd_device.sequence.timeline import Gradient, Timeline
 from imrd_device.virtual.lattice import spectral_lattice
 from imrd_device.virtual.receiver import STOP_BAND, decimate, filter_input, steps_for
 from imrd_device.virtual.sample import subset
+from imrd_device.virtual.sparse import sparsely
 
-_SPIN_POINTS_A_BLOCK = 5e9
+_SPIN_POINTS_A_BLOCK = 1e10
 """About a second's work, which is how long a cancelled run may hold up the next."""
 _POINTS_A_PULSE = 20
 _DRIFT_STEP_S = 0.5
@@ -23,34 +25,37 @@ _RING_DOWN_ML = 3e4
 _RING_DOWN_SPANS = 30
 
 
-def filtered_signal(played: Timeline, spins: Spins, drift_hz_per_s: float, cancelled: Event) -> np.ndarray:
-    """The spins' signal as it leaves the receiver's filter: one value for each point of `played`."""
-    timeline, spins = _without_steady_gradients(played, spins, drift_hz_per_s)
+def filtered_signal(timeline: Timeline, spins: Spins, drift_hz_per_s: float, cancelled: Event) -> np.ndarray:
+    """The spins' signal as it leaves the receiver's filter: one value for each point of a played timeline."""
     readouts = timeline.readouts
+    first_s, last_s = timeline.pulses.start_s[0], readouts.start_s[-1] + readouts.dwell_s[-1] * readouts.n_points[-1]
+    steady_hz_per_m = _steady_gradient(timeline, first_s, last_s)
+    if steady_hz_per_m is not None:
+        spins = spectral_lattice(replace(spins, b0_hz=spins.b0_hz + spins.pos_m @ steady_hz_per_m), last_s - first_s)
+        # With every spin 1 m along z, that gradient is a change of frequency. Steps let the engine reuse rotations.
+        spins.pos_m[:, 2] = 1
+        edges_s = np.arange(0, timeline.duration_s + _DRIFT_STEP_S, _DRIFT_STEP_S)
+        drift = Gradient(np.repeat(edges_s, 2)[1:-1], np.repeat(drift_hz_per_s * edges_s[:-1], 2))
+        timeline = replace(timeline, gradients=(Gradient(), Gradient(), drift))
+
     low, high = ((hz + readouts.offset_hz) * readouts.dwell_s for hz in (spins.b0_hz.min(), spins.b0_hz.max()))
     heard = np.maximum(low, -high) < STOP_BAND
     steps = steps_for(np.maximum(-low, high)[heard].max(initial=0) + _gradient_cycles_per_sample(timeline, spins))
-    signal = _spin_signal(replace(timeline, readouts=filter_input(readouts, steps)), spins, cancelled)
+    timeline = replace(timeline, readouts=filter_input(readouts, steps))
+    signal_of = partial(_spin_signal, spins, cancelled)
+    signal = signal_of(timeline) if steady_hz_per_m is None else sparsely(signal_of, timeline, spins.b0_hz)
     return decimate(signal, steps) * np.repeat(heard, readouts.n_points)
 
 
-def _without_steady_gradients(timeline: Timeline, spins: Spins, drift_hz_per_s: float) -> tuple[Timeline, Spins]:
-    """If the gradients hold still from the first pulse to the last point, fold them into B0 and use a lattice."""
-    readouts = timeline.readouts
-    first_s, last_s = timeline.pulses.start_s[0], readouts.start_s[-1] + readouts.dwell_s[-1] * readouts.n_points[-1]
+def _steady_gradient(timeline: Timeline, first_s: float, last_s: float) -> np.ndarray | None:
+    """In Hz/m, if it holds still between the two times, as shims do."""
     steady_hz_per_m = np.zeros(3)
     for axis, gradient in enumerate(timeline.gradients):
         if len(gradient.t_s):
             steady_hz_per_m[axis] = np.interp(first_s, gradient.t_s, gradient.hz_per_m, 0, 0)
             if (gradient.hz_per_m[(gradient.t_s > first_s) & (gradient.t_s < last_s)] != steady_hz_per_m[axis]).any():
-                return timeline, spins
-    b0_hz = spins.b0_hz + spins.pos_m @ steady_hz_per_m
-    lattice = spectral_lattice(replace(spins, b0_hz=b0_hz), abs(last_s - first_s))
-    # With every spin 1 m along z, that gradient is a change of frequency. Steps let the engine reuse its rotations.
-    edges_s = np.arange(0, timeline.duration_s + _DRIFT_STEP_S, _DRIFT_STEP_S)
-    drift = Gradient(np.repeat(edges_s, 2)[1:-1], np.repeat(drift_hz_per_s * edges_s[:-1], 2))
-    lattice.pos_m[:, 2] = 1
-    return replace(timeline, gradients=(Gradient(), Gradient(), drift)), lattice
+                return None
+    return steady_hz_per_m
 
 
 def _gradient_cycles_per_sample(timeline: Timeline, spins: Spins) -> float:
@@ -64,7 +69,7 @@ def _gradient_cycles_per_sample(timeline: Timeline, spins: Spins) -> float:
     return cycles
 
 
-def _spin_signal(timeline: Timeline, spins: Spins, cancelled: Event) -> np.ndarray:
+def _spin_signal(spins: Spins, cancelled: Event, timeline: Timeline) -> np.ndarray:
     n_points = int(timeline.readouts.n_points.sum())
     size = math.ceil(_SPIN_POINTS_A_BLOCK / (n_points + _POINTS_A_PULSE * len(timeline.pulses.start_s)))
     signal = np.zeros(n_points, complex)

@@ -5,7 +5,7 @@ from collections.abc import Generator
 import numpy as np
 
 from imrd_device.console.interface import Chunk, Console, Identity
-from imrd_device.console.marcos.status import FINISHED
+from imrd_device.console.marcos.status import FINISHED, IDLE, PREPARING
 from imrd_device.core.errors import ConsoleError
 from imrd_device.physics.engine import simulate
 from imrd_device.physics.spins import Spins
@@ -17,7 +17,7 @@ from imrd_device.virtual.board import Board
 from imrd_device.virtual.machine import Machine
 from imrd_device.virtual.options import parse_options
 
-POLL_S = 0.002
+_LONGEST_HALT_S = 0.2
 
 
 class VirtualConsole(Console):
@@ -34,6 +34,8 @@ class VirtualConsole(Console):
 
     def run(self, words: np.ndarray) -> Generator[Chunk, None, None]:
         board = self.board
+        if board.sequencer_state != IDLE:
+            raise ConsoleError("the virtual console is still running another program")
         board.control(run=True, stop=False, words=words)
         try:
             while True:
@@ -41,18 +43,24 @@ class VirtualConsole(Console):
                 status = board.status()
                 if faults := status.faults():
                     raise ConsoleError(f"the console reported that {'; and that '.join(faults)}")
+                if status.state == IDLE:
+                    raise ConsoleError("the program was stopped before its end")
                 chunks = [Chunk(rx, counts) for rx in (0, 1) if len(counts := board.read_fifo(rx))]
-                yield from chunks or [Chunk.empty()]
+                yield from chunks or [Chunk.empty(excused=status.state == PREPARING)]
                 if status.state == FINISHED:
                     break
-                board.wait(POLL_S)
+                board.wait()
         except BaseException:
             self.stop()
             raise
-        board.control(run=False, stop=False, words=words)
+        board.control(run=False, stop=False)
 
     def stop(self) -> None:
-        self.board.zero_outputs()
+        """As on a board, the stop acts when the current wait ends."""
+        try:
+            self.board.halt(_LONGEST_HALT_S)
+        finally:
+            self.board.reset()
 
     def close(self) -> None:
         self.board.close()

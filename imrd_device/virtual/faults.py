@@ -16,7 +16,7 @@ from imrd_device.virtual.options import Options
 from imrd_device.virtual.sample import Placement, joined
 
 _SUDDEN = ("stall", "overflow", "frequency-error", "movement", "slipped-samples", "missing-samples")
-_LARGEST = {"clipping": 100, "empty-coil": 100, "flip-error": 100, "movement": 100}
+_LARGEST = {"clipping": 99, "empty-coil": 100, "flip-error": 100, "movement": 100}
 _N_SPIKES = 5
 _TONE_BAND_HZ = (10, 150)
 """Within the band of the slowest readout."""
@@ -89,7 +89,7 @@ class Fault:
     def noise_gain(self) -> float:
         return self.severity if self.name == "low-snr" else 1.0
 
-    def on_samples(self, samples: np.ndarray, t_s: np.ndarray, noise_sd: float, per_point: int) -> None:
+    def on_samples(self, samples: np.ndarray, t_s: np.ndarray, noise_sd: float, peak: float, per_point: int) -> None:
         """Damage raw `samples` in place, keeping their number. A point counts as `per_point` of them."""
         rng, start = self._rng(), self.onset(len(samples))
         match self.name:
@@ -99,9 +99,7 @@ class Fault:
                 height = self.severity * noise_sd * per_point * np.exp(2j * np.pi * rng.random(_N_SPIKES))
                 samples[rng.integers(len(samples), size=_N_SPIKES)] += height
             case "clipping":
-                parts = samples.view(float)
-                limit = np.abs(parts).max() * (1 - self.severity / 100)
-                parts.clip(-limit, limit, out=parts)
+                samples /= np.maximum(np.abs(samples) / (peak * (1 - self.severity / 100)), 1)
             case "slipped-samples":
                 later = np.arange(start, len(samples)) + int(np.ceil(self.severity * per_point))
                 samples[start:] = samples.take(later, mode="clip")

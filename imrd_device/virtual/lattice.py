@@ -14,18 +14,15 @@ _ROUGHNESS = 0.02
 """The field's variation below the size of a voxel, as a share of its SD over the tissue."""
 _BINS_PER_ROUGHNESS = 2
 _KERNEL = np.exp(-((np.arange(-9, 10) / _BINS_PER_ROUGHNESS) ** 2) / 2)
-_T2_SPANS = 3.0
-_LONGEST_DEPHASING_S = 1.0
+_T2_SPANS = 5.0
+_LONGEST_DEPHASING_S = 6.0
 _FEWEST, _MOST = 1000, 50_000
-_MOST_TISSUES = 16
 
 
 def spectral_lattice(spins: Spins, duration_s: float, fineness: float = 1.0) -> Spins:
     """Spins at the origin with the same signal as `spins`. `fineness` multiplies their number."""
     parts, left = [], np.ones(len(spins), bool)
     while left.any():
-        if len(parts) == _MOST_TISSUES:
-            return Spins.of(spins.t1_s, spins.t2_s, spins.pd, spins.b0_hz, spins.b1)
         t1_s, t2_s = spins.t1_s[left.argmax()], spins.t2_s[left.argmax()]
         own = (spins.t1_s == t1_s) & (spins.t2_s == t2_s)
         left &= ~own

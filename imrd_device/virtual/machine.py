@@ -12,6 +12,7 @@ from imrd_device.core.units import GAMMA_HZ_PER_T
 from imrd_device.phantoms.phantom import Phantom
 from imrd_device.physics.spins import Spins
 from imrd_device.program.outputs import Outputs
+from imrd_device.program.plan import UNSETTLED_SAMPLES
 from imrd_device.program.playback import oscillator_phase, played_timeline, receiver_phase
 from imrd_device.program.words import LO_TURN, lo_step
 from imrd_device.scanner.profile import Scanner
@@ -96,14 +97,14 @@ class Machine:
             signal_ml = fault.signal_gain * signal_ml + coil.ring_down(timeline, scanner)
 
         noise_sd = loudest_ml / (self._options.snr or settings.snr)
-        samples_a_point = readouts.n_points / _PAPER_POINTS if self._per_point else NOISE_DWELL_S / readouts.dwell_s
+        settled = np.maximum(readouts.n_points - UNSETTLED_SAMPLES - 1, 1)
+        samples_a_point = settled / _PAPER_POINTS if self._per_point else NOISE_DWELL_S / readouts.dwell_s
         noise = receiver.filtered_noise(np.random.default_rng([*job.seed, rx]), len(t_s))
         signal_ml += noise * np.repeat(fault.noise_gain * noise_sd * np.sqrt(samples_a_point), readouts.n_points)
         if settings.interference:
             signal_ml += settings.interference * noise_sd * np.exp(-2j * np.pi * settings.interference_offset_hz * t_s)
+        fault.on_samples(signal_ml, t_s, noise_sd, loudest_ml, scanner.receiver.oversampling)
         samples = signal_ml * (self._phase * scanner.receiver.signal_per_ml * self._detuning.gain_scale)
-        noise_sd *= scanner.receiver.signal_per_ml * self._detuning.gain_scale
-        fault.on_samples(samples, t_s, noise_sd, scanner.receiver.oversampling)
         return receiver.to_counts(samples, job.outputs.samples[rx], scanner.receiver)
 
     @property

@@ -1,6 +1,5 @@
 """What a MaRCoS server answers, for a virtual board. Message texts are wire constants, and match the real server's."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from threading import Event
@@ -11,7 +10,7 @@ import numpy as np
 from imrd_device.console.marcos.status import FINISHED, IDLE
 from imrd_device.core.errors import ConsoleError
 from imrd_device.program.words import FIFO_SAMPLES, MEMORY_WORDS, RX_CONTROL_BUFFER
-from imrd_device.virtual.console import POLL_S, VirtualConsole
+from imrd_device.virtual.console import VirtualConsole
 
 VERSION = (1, 0, 5)
 NORMAL, EMERGENCY_STOP, SHUT_DOWN = range(3)
@@ -75,27 +74,30 @@ class Commands:
         for theirs, ours, (level, verb) in zip(client, VERSION, _VERSION_MESSAGES, strict=True):
             if theirs != ours:
                 dotted = [".".join(map(str, version)) for version in (client, VERSION)]
-                return self._messages[level].append(f"Client version {dotted[0]} {verb} server version {dotted[1]}")
-        return None
+                self._messages[level].append(f"Client version {dotted[0]} {verb} server version {dotted[1]}")
+                break
 
     def _carry_out(self, commands: dict[Any, Any]) -> dict[str, object]:
         if not commands:
             self._messages["errors"].append("no commands present or incorrectly formatted request")
-        self._board.advance(hurry="ctrl" not in commands and "halt_and_reset" not in commands)
+        self._guarded(self._board.advance, "ctrl" not in commands and "halt_and_reset" not in commands)
         results: dict[str, object] = {}
         for name, (action, kind) in self._commands.items():
             if (argument := commands.get(name)) is None:
                 continue
             if kind and (type(argument) is not kind or (kind is int and not 0 <= argument < 2**32)):
                 self.argument_refused, argument = True, kind()
-            try:
-                results[name] = action(argument)
-            except ConsoleError as error:
-                results[name] = self._fail(str(error))
+            results[name] = self._guarded(action, argument)
         if n_unknown := len(commands) - len(results):
             self._messages["errors"].append("not all client commands were understood")
             results |= {f"UNKNOWN{number}": -1 for number in range(n_unknown, 0, -1)}
         return results
+
+    def _guarded(self, action: Callable[[Any], object], argument: object) -> object:
+        try:
+            return action(argument)
+        except ConsoleError as error:
+            return self._fail(str(error))
 
     def _fail(self, message: str) -> int:
         self._messages["errors"].append(message)
@@ -113,14 +115,10 @@ class Commands:
 
     def _halt(self, _: object = None) -> bool:
         """Resets no outputs, and withdraws the stop if the current wait outlasts its patience."""
-        self._control(_STOP)
         self._direct(RX_CONTROL_BUFFER << 24)
+        self._board.halt(_HALT_POLLING_S)
         for rx in (0, 1):
             self._board.read_fifo(rx)
-        deadline_s = time.monotonic() + _HALT_POLLING_S
-        while self._board.sequencer_state != IDLE and time.monotonic() < deadline_s:
-            self._board.wait(POLL_S)
-            self._board.advance()
         self._control(0)
         return self._board.sequencer_state == IDLE
 
@@ -168,8 +166,10 @@ class Commands:
                     received[rx].append(counts)
             if status.state == FINISHED or status.overflowed:
                 break
-            board.wait(POLL_S)
-        self._control(0) if board.sequencer_state == FINISHED else self._halt()
+            board.wait()
+        if board.sequencer_state != FINISHED:
+            self._halt()
+        self._control(0)
         self._report(*sticky, full_at)
         return self._rx_result(received)
 
