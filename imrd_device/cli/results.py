@@ -14,10 +14,11 @@ def print_result(result: Result, *, json: bool, brief: bool = False) -> int:
         print_json(result)
     elif brief:
         index = f"[{result.index}]" if result.n_scans > 1 else ""
-        print(one_line(" | ".join([f"{result.file}{index}: {headline(result)}", *result.reasons])))
+        print(one_line(" | ".join([f"{result.file}{index}: {headline(result)}", *result.reasons, *result.notes])))
     else:
         estimator = f", {result.estimator}" if result.decision else ""
         rows = [("Reason", reason) for reason in result.reasons] + list(details(result).items())
+        rows += [("Note", note) for note in result.notes]
         rows += [("Scan", f"{result.protocol} on {result.scanner}{estimator}"), ("File", result.file or "")]
         lines = [f"  {name:<13} {one_line(text)}" for name, text in rows if text]
         print(mean + headline(result), *lines, RESEARCH_ONLY, sep="\n", flush=True)

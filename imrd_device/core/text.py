@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,10 +34,12 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"{path}: no such file")
     if (size := path.stat().st_size) > max_bytes:
         raise InputError(f"{path} has {size:,} bytes; the limit for this kind of file is {max_bytes:,}")
-    text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10).best()
+    # The first that decodes it, as the library's own ranking can take Chinese in UTF-8 for Windows-1252.
+    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10)
+    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not text; save it as plain text in UTF-8")
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", str(text)).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_toml(text: str, kind: type[T], origin: str) -> T:

@@ -31,6 +31,10 @@ class SignalFile:
     def n_points(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def faults(self) -> tuple[str, ...]:
+        return self.summary.ending.faults if self.summary else ()
+
     def blocks(self, n_readouts: int, n_points: int) -> Iterable[np.ndarray]:
         """Arrays of shape (some scans, n_points), where `n_points` counts all readouts."""
         one_scan = ((n_points,), (n_readouts, n_points // n_readouts))

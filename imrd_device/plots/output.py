@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from imrd_device.core.atomic import replacing
 from imrd_device.core.errors import InputError
 
-BLUE, ORANGE, GREY = "#1f6fb2", "#c26a00", "#7a8591"
+BLUE, PALE_BLUE, ORANGE, GREY = "#1f6fb2", "#9cc7ec", "#c26a00", "#7a8591"
 VERDICT_COLOURS = {"lesion": ORANGE, "no-lesion": BLUE, "invalid": GREY}
 _FORMATS = (".png", ".svg", ".pdf")
 

@@ -1,17 +1,20 @@
 """Draws a record: its signal, the fit, what is left, and the volume."""
 
 import textwrap
+from contextlib import suppress
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from imrd_device.core.errors import InputError
 from imrd_device.decide.decider import load_decider
 from imrd_device.decide.decision import Decision
-from imrd_device.plots.output import BLUE, GREY, ORANGE, VERDICT_COLOURS, label, new_figure
+from imrd_device.plots.output import BLUE, GREY, PALE_BLUE, VERDICT_COLOURS, label, new_figure
 from imrd_device.plots.traces import Window, principal_phase, trace
 from imrd_device.record.content import Record
 from imrd_device.record.wording import one_line, outcome
+from imrd_device.scanning.models import recorded_model
 
 
 def record_figure(record: Record, window_s: Window = None) -> Figure:
@@ -28,13 +31,13 @@ def record_figure(record: Record, window_s: Window = None) -> Figure:
     layout = [["signal", "volume"], ["residual", "volume"]] if decision else [["signal"]]
     ratios = {"width_ratios": (5, 1.3), "height_ratios": (2.2, 1)} if decision else {}
     panels = figure.subplot_mosaic(layout, gridspec_kw=ratios)
-    draw(panels["signal"], (turn * record.signal).real, "In phase", BLUE, 2 if decision else 1)
+    draw(panels["signal"], (turn * record.signal).real, "In phase", *((PALE_BLUE, 3.5) if decision else (BLUE, 1)))
     draw(panels["signal"], (turn * record.signal).imag, "Quadrature", GREY, 1)
     panels["signal"].set_xlim(window_s)
-    if decision and header.protocol:
-        fitted = load_decider(header.protocol, header.scanner, "fit").explain(record.signal).ravel()
+    if decision:
+        fitted = _fitted_signal(record)
         residual = turn * (record.signal - fitted)
-        draw(panels["signal"], (turn * fitted).real, "Fit", ORANGE, 0.8)
+        draw(panels["signal"], (turn * fitted).real, "Fit", "black", 0.7)
         draw(panels["residual"], residual.imag, "", GREY, 0.4)
         draw(panels["residual"], residual.real, "", BLUE, 0.4)
         panels["residual"].sharex(panels["signal"])
@@ -42,6 +45,15 @@ def record_figure(record: Record, window_s: Window = None) -> Figure:
         _draw_volume(panels["volume"], decision)
     label(panels["signal"], "Signal (mL of water)", "" if decision else "Time (s)")
     return figure
+
+
+def _fitted_signal(record: Record) -> np.ndarray:
+    """NaN, which draws as nothing, if the record's model is not on this computer."""
+    header = record.header
+    with suppress(InputError):
+        if header.protocol:
+            return load_decider(header.protocol, header.scanner, model=recorded_model(header)).explain(record.signal)
+    return np.full_like(record.signal, np.nan)
 
 
 def _draw_volume(axes: Axes, decision: Decision) -> None:

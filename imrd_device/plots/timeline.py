@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from imrd_device.core.units import GAMMA_HZ_PER_T
 from imrd_device.physics.engine import simulate_groups
 from imrd_device.physics.spins import Spins
-from imrd_device.plots.output import BLUE, ORANGE, label, new_figure
+from imrd_device.plots.output import BLUE, ORANGE, PALE_BLUE, label, new_figure
 from imrd_device.plots.traces import Window, principal_phase, trace
 from imrd_device.program.emulator import emulate
 from imrd_device.program.playback import played_timeline
@@ -43,7 +43,7 @@ def timeline_figure(
     label(gradients, "Gradient (mT/m)")
     for row, spans_s in enumerate(gates_s.values()):
         t_s, level = _boxes(spans_s, np.full(len(spans_s[0]), 0.7))
-        gates.plot(t_s, level - row, color=BLUE, linewidth=0.6)
+        gates.fill(t_s, level - row, facecolor=PALE_BLUE, edgecolor=BLUE, linewidth=0.6)
     gates.set_yticks(0.35 - np.arange(len(gates_s)), list(gates_s))
     label(gates, "Gates")
     _draw_tissues(tissues, timeline, scanner, window_s)

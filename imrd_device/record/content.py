@@ -50,7 +50,7 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     console: str
     """The kind of console, such as `virtual` or `hardware`."""
     calibration: dict[str, Any] | None = None
-    model_hash: str | None = None
+    model_hash: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{1,64}$")] | None = None
     versions: dict[str, str]
 
 

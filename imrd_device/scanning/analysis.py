@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -11,17 +12,21 @@ from msgspec.structs import replace
 from imrd_device.core.errors import InputError
 from imrd_device.decide.decider import Decider, load_decider
 from imrd_device.decide.decision import Estimator
-from imrd_device.decide.model import find_model
 from imrd_device.export.signals import SignalFile, open_signals
-from imrd_device.record.content import Summary
+from imrd_device.record.content import Ending, Header
 from imrd_device.scanner.profile import Scanner, load_scanner
 from imrd_device.scanning.average import Average
+from imrd_device.scanning.models import model_beside, recorded_model
 from imrd_device.scanning.pairing import ProtocolSource, ScannerSource, pair
-from imrd_device.scanning.provenance import kept_model
 from imrd_device.scanning.result import Result
 from imrd_device.sequence.protocol import Protocol, check_field, load_protocol
 
 _MOST_LOADED = 8
+_WHY_INCOMPLETE = {
+    "interrupted": "its scan was interrupted",
+    "failed": "its scan failed",
+    "truncated": "it is truncated or damaged, or its scan was killed",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,7 @@ class _Setup:
     acquisition_hash: str
     n_readouts: int
     n_points: int
+    origin: dict[str, Any]
 
 
 class Analyzer:
@@ -47,7 +53,7 @@ class Analyzer:
         self._protocol = load_protocol(protocol) if protocol else None
         self._scanner = load_scanner(scanner) if scanner else None
         self._estimator = estimator
-        self._model = Path(model) if model else None
+        self._model = model
         self._loaded: dict[bytes, _Setup] = {}
 
     def analyze(self, path: str | Path) -> Iterator[Result]:
@@ -56,9 +62,8 @@ class Analyzer:
         setup, origin = self._prepare(file)
         indices, n_scans = count(), file.n_points // setup.n_points
         for block in file.blocks(setup.n_readouts, setup.n_points):
-            if file.summary:
-                # One at a time, as during the scan, so that the result is the same to the last bit.
-                decisions = [setup.decider.decide(signal, file.summary.ending.faults) for signal in block]
+            if file.faults:
+                decisions = [setup.decider.decide(signal, file.faults) for signal in block]
             else:
                 decisions = setup.decider.decide_many(block)
             for decision in decisions:
@@ -77,31 +82,39 @@ class Analyzer:
                 )
             for block in file.blocks(setup.n_readouts, setup.n_points):
                 for signal in block:
-                    average.add(signal, file.summary.ending.faults if file.summary else ())
+                    average.add(signal, file.faults)
         if not average.n_scans:
             raise InputError("there is nothing to average: give at least one file")
         return Result.of(setup.decider.decide(average.signal, average.faults), **origin, n_averaged=average.n_scans)
 
-    def _prepare(self, file: SignalFile) -> tuple[_Setup, dict[str, str | None]]:
+    def _prepare(self, file: SignalFile) -> tuple[_Setup, dict[str, Any]]:
+        """The decider for a file, and the fields that its results share."""
         if file.summary:
-            _require_complete(file.path, file.summary, file.n_points)
-            header, earlier = file.summary.header, file.summary.ending.decision
-            protocol, scanner = self._protocol or header.protocol, self._scanner or header.scanner
-            if protocol is None:
-                raise InputError(f"{file.path} is a scan of a Pulseq file, which has no model; use imrd export")
-            estimator = self._estimator or (earlier.estimator if earlier else "cnn")
-            as_recorded = header.model_hash and not self._protocol and kept_model(header.model_hash)
-            model = as_recorded if as_recorded and as_recorded.is_file() else find_model(self._source or protocol)
-        else:
-            source, scanner = pair(self._source, self._scanner)
-            protocol, estimator, model = load_protocol(source), self._estimator or "cnn", find_model(source)
-        setup = self._load(protocol, scanner, estimator, self._model or model)
-        if file.summary and header.protocol and header.acquisition_hash != setup.acquisition_hash:
+            return self._prepare_record(file, file.summary.header, file.summary.ending)
+        source, scanner = pair(self._source, self._scanner)
+        setup = self._load(load_protocol(source), scanner, self._estimator or "cnn", model_beside(source))
+        return setup, setup.origin
+
+    def _prepare_record(self, file: SignalFile, header: Header, ending: Ending) -> tuple[_Setup, dict[str, Any]]:
+        if cause := _WHY_INCOMPLETE.get(ending.status):
+            raise InputError(
+                f"{file.path} is incomplete: {cause}. A decision needs a whole scan; imrd plot and imrd export give "
+                f"the {file.n_points} points that it holds"
+            )
+        if (protocol := self._protocol or header.protocol) is None:
+            raise InputError(f"{file.path} is a scan of a Pulseq file, which has no decision; use imrd plot or export")
+        estimator = self._estimator or (ending.decision.estimator if ending.decision else "cnn")
+        model = model_beside(self._source) if self._source else recorded_model(header)
+        setup = self._load(protocol, self._scanner or header.scanner, estimator, model)
+        if header.protocol and header.acquisition_hash != setup.acquisition_hash:
             raise InputError(
                 f"{file.path} was acquired with '{header.sequence}', whose pulses differ from those of "
                 f"'{protocol.name}'; leave out --protocol"
             )
-        return setup, {"protocol": protocol.name, "scanner": scanner.name, "model_hash": setup.decider.model_hash}
+        if header.model_hash in (None, setup.decider.model_hash):
+            return setup, setup.origin
+        note = f"the scan was first decided by another model, {header.model_hash}, so this result may differ"
+        return setup, setup.origin | {"notes": (note,)}
 
     def _load(self, protocol: Protocol, scanner: Scanner, estimator: Estimator, model: Path | None) -> _Setup:
         # Re-centring gives each record its own frequency, which no decision depends on.
@@ -112,22 +125,10 @@ class Analyzer:
                 self._loaded.clear()
             timeline = protocol.timeline()
             n_points = timeline.readouts.n_points
-            decider = load_decider(protocol, scanner, estimator, model)
-            self._loaded[key] = _Setup(decider, timeline.acquisition_hash(), len(n_points), int(n_points.sum()))
+            decider = load_decider(protocol, scanner, estimator, self._model or model)
+            origin = {"protocol": protocol.name, "scanner": scanner.name, "model_hash": decider.model_hash}
+            self._loaded[key] = _Setup(decider, timeline.acquisition_hash(), len(n_points), int(n_points.sum()), origin)
         return self._loaded[key]
-
-
-def _require_complete(path: Path, summary: Summary, n_points: int) -> None:
-    causes = {
-        "interrupted": "its scan was interrupted",
-        "failed": "its scan failed",
-        "truncated": "it is truncated or damaged, or its scan was killed",
-    }
-    if cause := causes.get(summary.ending.status):
-        raise InputError(
-            f"{path} is incomplete: {cause}. A decision needs a whole scan; imrd plot and imrd export give the "
-            f"{n_points} points that it holds"
-        )
 
 
 def analyze(

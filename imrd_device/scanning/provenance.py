@@ -1,7 +1,6 @@
 """Gathers what a record needs for its decision to be reproduced, and nothing that identifies a person or machine."""
 
 import platform
-import shutil
 import unicodedata
 from functools import cache
 from importlib.metadata import version
@@ -10,8 +9,6 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from imrd_device.core.atomic import replacing
-from imrd_device.core.config import data_folder
 from imrd_device.core.errors import InputError
 from imrd_device.program.compiler import Program
 from imrd_device.record.content import READOUT
@@ -65,14 +62,3 @@ def readout_table(program: Program) -> np.ndarray:
         noise,
     ]
     return np.rec.fromarrays(columns, dtype=READOUT)
-
-
-def kept_model(model_hash: str) -> Path:
-    return data_folder("models") / f"{model_hash}.onnx"
-
-
-def keep_model(path: Path, model_hash: str) -> None:
-    """Copy a model once, so that its records can be analysed after it is moved, retrained or upgraded."""
-    if not kept_model(model_hash).exists():
-        with replacing(kept_model(model_hash)) as scratch:
-            shutil.copyfile(path, scratch)

@@ -7,14 +7,16 @@ from msgspec.structs import asdict
 from imrd_device.decide.decision import Decision, Verdict
 
 
-class Result(Decision, frozen=True, kw_only=True):
+class Result(Decision, frozen=True):
     """A decision, with where it came from."""
 
     decision: Verdict | None  # type: ignore[assignment]
     """None for a Pulseq file, which is recorded without a decision."""
-    protocol: str
-    scanner: str
+    protocol: str = ""
+    scanner: str = ""
     model_hash: str | None = None
+    notes: tuple[str, ...] = ()
+    """What is worth knowing, and does not make the decision invalid."""
     file: str | None = None
     """The record that was written, or the file that was read."""
     index: int = 0

@@ -18,7 +18,6 @@ from imrd_device.core.errors import InputError
 from imrd_device.core.progress import Progress, silent
 from imrd_device.decide.decider import load_decider
 from imrd_device.decide.decision import Estimator
-from imrd_device.decide.model import find_model
 from imrd_device.export.write import EXPORT_SUFFIXES
 from imrd_device.preprocess.stream import Preprocessor
 from imrd_device.program.compiler import Program, compile_timeline
@@ -30,6 +29,7 @@ from imrd_device.record.writer import check_destination, recording
 from imrd_device.scanning import provenance
 from imrd_device.scanning.average import Average
 from imrd_device.scanning.connect import open_console
+from imrd_device.scanning.models import keep_model, model_beside
 from imrd_device.scanning.pairing import ProtocolSource, ScannerSource, is_pulseq, pair
 from imrd_device.scanning.result import Result
 from imrd_device.scanning.stream import stream
@@ -66,8 +66,7 @@ class Session:
         with reporting_compiles(progress):
             self._compile()
             if self._protocol:
-                model_path = Path(model) if model else find_model(source)
-                self._decider = load_decider(self._protocol, self._scanner, estimator, model_path)
+                self._decider = load_decider(self._protocol, self._scanner, estimator, model or model_beside(source))
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -145,8 +144,8 @@ class Session:
                 f"a scan is saved as a .imrd record, not as {path.name}; convert it later with imrd export"
             )
         check_destination(path, self._program.words, provenance.readout_table(self._program))
-        if self._decider and self._decider.model_path:
-            provenance.keep_model(self._decider.model_path, self._decider.model_hash)
+        if self._decider:
+            keep_model(self._decider)
         return path
 
     def _header(self, subject: str, note: str) -> Header:
