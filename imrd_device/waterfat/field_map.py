@@ -1,0 +1,95 @@
+"""Operations on field maps that repeat every period: the overall ramp, unwrapping, and interpolation."""
+
+import numpy as np
+
+from imrd_device.core.jit import kernel, vector_kernel
+
+_N_LEVELS = 32
+
+
+def field_ramp_hz(first: np.ndarray, second: np.ndarray, spacing_s: float) -> np.ndarray:
+    """The linear part of the field, zero at the centre of the signal, from two echoes. All are (4, z, y, x).
+
+    Taking it out first makes the result independent of the linear shims.
+    """
+    advance = second * first.conj()
+    size = np.sqrt(np.abs(advance)) + np.float32(1e-10)
+    advance *= 1 / size
+    along_z, along_y, along_x = (
+        float(np.angle(np.vdot(a, b))) / (2 * np.pi * spacing_s)
+        for a, b in ((advance[0, :-1], advance[0, 1:]), (advance[:2], advance[2:]), (advance[0], advance[1]))
+    )
+    z, y, x = (np.arange(length, dtype=np.float32) for length in first.shape[1:])
+    cells_hz = (along_z * z)[:, None, None] + (2 * along_y * y)[:, None] + 2 * along_x * x
+    cells_hz -= np.vdot(cells_hz, size[0]) / size[0].sum()
+    return np.add.outer(np.array([0, along_x, along_y, along_x + along_y], np.float32), cells_hz)
+
+
+def unwrap(field_hz: np.ndarray, energy: np.ndarray, period_hz: float) -> np.ndarray:
+    """Add whole periods to (z, y, x) cells, bright ones first, so that the map is continuous and its mean near zero."""
+    level = np.clip(_N_LEVELS - 1 + 2 * np.log2((energy + 1e-20) / (energy.max() + 1e-20)), 0, None)
+    # A border that counts as visited keeps the flood inside.
+    levels = np.full(np.add(energy.shape, 2), -1, np.int8)
+    cycles = np.zeros(levels.shape, np.float32)
+    inside = np.s_[1:-1, 1:-1, 1:-1]
+    levels[inside], cycles[inside] = level, field_hz / period_hz
+    _flood(cycles.ravel(), levels.ravel(), int(levels.argmax()), levels.shape[2], levels[0].size)
+    mean = np.vdot(cycles[inside], energy) / (energy.sum() + 1e-20)
+    return (cycles[inside] - np.rint(mean)) * np.float32(period_hz)
+
+
+@kernel
+def _flood(cycles: np.ndarray, levels: np.ndarray, seed: int, row: int, plane: int) -> None:
+    """Grow from `seed` through a queue for each level. Cells reached by a large step wait."""
+    head, tail = np.full(_N_LEVELS, -1, np.int32), np.full(_N_LEVELS, -1, np.int32)
+    following = np.full(len(cycles), -1, np.int32)
+    level = _N_LEVELS - 1
+    head[level], tail[level], levels[seed] = seed, seed, -1
+    while level >= 0:
+        cell = head[level]
+        if cell < 0:
+            level -= 1
+            continue
+        head[level] = following[cell]
+        for stride in (1, -1, row, -row, plane, -plane):
+            other = cell + stride
+            if levels[other] < 0:
+                continue
+            step = cycles[other] - cycles[cell]
+            cycles[other] -= np.rint(step)
+            queue = max(0, levels[other] - int(40 * abs(step - np.rint(step))))
+            levels[other] = -1
+            if head[queue] < 0:
+                head[queue] = other
+            else:
+                following[tail[queue]] = other
+            tail[queue] = other
+            level = max(level, queue)
+
+
+@vector_kernel
+def interpolate(field_hz: np.ndarray, r2star_per_s: np.ndarray, energy: np.ndarray, period_hz: float) -> np.ndarray:
+    """Field and R2* at each voxel, (2, 4, z, y, x), from the nearest four (z, y, x) cells that are not across a jump."""
+    n_z, n_y, n_x = energy.shape
+    voxels = np.empty((2, 4, n_z, n_y, n_x), np.float32)
+    side, diagonal, jump = np.float32(0.45), np.float32(0.2), np.float32(0.2)
+    for corner in range(4):
+        for z in range(n_z):
+            for y in range(n_y):
+                near_y = min(max(y + 2 * (corner // 2) - 1, 0), n_y - 1)
+                for x in range(n_x):
+                    near_x = min(max(x + 2 * (corner % 2) - 1, 0), n_x - 1)
+                    total = energy[z, y, x] + np.float32(1e-20)
+                    shift, decay = np.float32(0), total * r2star_per_s[z, y, x]
+                    for j, i, nearness in ((y, near_x, side), (near_y, x, side), (near_y, near_x, diagonal)):
+                        step = (field_hz[z, j, i] - field_hz[z, y, x]) / period_hz
+                        step -= np.rint(step)
+                        weight = nearness * energy[z, j, i] * np.float32(abs(step) < jump)
+                        total, shift, decay = (
+                            total + weight,
+                            shift + weight * step,
+                            decay + weight * r2star_per_s[z, j, i],
+                        )
+                    voxels[0, corner, z, y, x] = field_hz[z, y, x] + period_hz * shift / total
+                    voxels[1, corner, z, y, x] = decay / total
+    return voxels

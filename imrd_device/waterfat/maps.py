@@ -1,0 +1,38 @@
+"""The result of a separation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from imrd_device.waterfat.echo_images import Precession
+
+MAP_NAMES = ("water", "fat", "pdff", "r2star", "field", "confidence")
+LOW_CONFIDENCE = 0.5
+
+
+@dataclass(frozen=True)
+class Maps:
+    """Each map is float32 (x, y, z), in the input's voxel order."""
+
+    water: np.ndarray
+    """A magnitude at echo time 0, in the input's unit. So is `fat`."""
+    fat: np.ndarray
+    pdff: np.ndarray
+    """Percent. Noise takes it below 0 and above 100, which keeps the mean of a region unbiased."""
+    r2star: np.ndarray
+    """1/s."""
+    field: np.ndarray
+    """Hz, in the sign convention in which fat lies below water."""
+    confidence: np.ndarray
+    """0 to 1. Below 0.5, the nearby data do not rule out a swap of water and fat."""
+    te_s: np.ndarray
+    """The echo times that were fitted."""
+    precession: Precession
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def tissue_mask(water: np.ndarray, fat: np.ndarray) -> np.ndarray:
+    """Voxels clearly brighter than the background."""
+    density = water + fat
+    return density > 0.2 * np.einsum("xyz,xyz", density, density, dtype=float) / (density.sum(dtype=float) + 1e-300)

@@ -1,0 +1,1 @@
+"""MDWF-Net (Meneses 2023): the network, its training and its use."""

@@ -1,0 +1,1 @@
+"""Writes a result: NIfTI maps, a DICOM series and pictures."""

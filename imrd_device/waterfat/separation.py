@@ -1,0 +1,132 @@
+"""Separates one scan, by any of the methods."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from imrd_device.core.errors import InputError
+from imrd_device.core.units import GAMMA_HZ_PER_T
+from imrd_device.waterfat.cells import CellGrid
+from imrd_device.waterfat.echo_images import EchoImages
+from imrd_device.waterfat.echo_times import check_echo_times
+from imrd_device.waterfat.maps import Maps
+from imrd_device.waterfat.mdwf.features import N_ECHOES
+from imrd_device.waterfat.mdwf.inference import load_network
+from imrd_device.waterfat.options import DEFAULTS, Options
+from imrd_device.waterfat.preparation import cell_signal, signal_model, with_overrides
+from imrd_device.waterfat.readers import read_scan
+from imrd_device.waterfat.screening import Screened, screen
+from imrd_device.waterfat.solver import Solution, Solver
+from imrd_device.waterfat.t1_bias import t1_saturation
+
+_LOW_FIELD_T = 0.2
+_USUAL_SLICE_WEIGHT = 0.25
+_NETWORK_TOLERANCE_POINTS = 20
+
+
+class Prepared(NamedTuple):
+    """A scan as the solver takes it: `signal` is (echo, 4, cell), in multiples of `unit`."""
+
+    signal: np.ndarray
+    unit: float
+    grid: CellGrid
+    screened: Screened
+    warnings: list[str]
+
+    def first_echoes(self) -> np.ndarray:
+        """What a network sees, (x, y, z, 3)."""
+        return np.stack([self.grid.join(echo) for echo in self.signal[:N_ECHOES]], axis=-1)
+
+
+def prepare(scan: EchoImages, options: Options) -> Prepared:
+    """Check a scan that has its overrides, combine its coils, and correct its sign and readout errors."""
+    assert scan.te_s is not None and scan.field_t is not None
+    warnings = check_echo_times(scan.te_s, scan.field_t * GAMMA_HZ_PER_T)
+    if scan.field_t < _LOW_FIELD_T:
+        warnings.append(
+            f"quantitative PDFF is not established at {scan.field_t * 1e3:.0f} mT: treat the maps as a trial"
+        )
+    if options.method == "mdwf":
+        load_network(options.model).check_covers(signal_model(scan.te_s, scan.field_t, options))
+    grid = CellGrid(scan.images.shape[:3])
+    signal, unit, signal_warnings = cell_signal(scan.images, grid)
+    screened = screen(signal, grid, scan.te_s, scan.field_t, scan.precession, options)
+    return Prepared(signal, unit, grid, screened, warnings + signal_warnings + screened.warnings)
+
+
+def separate(
+    source: EchoImages | Path | str, options: Options = DEFAULTS, field_prior_hz: np.ndarray | None = None
+) -> Maps:
+    """Water, fat, PDFF, R2*, field and confidence maps of a scan, or of a file or folder that holds one.
+
+    `field_prior_hz`, (x, y, z), is a field map to stay near. Raises InputError, with the reason, for a scan that
+    cannot be separated.
+    """
+    scan = with_overrides(source if isinstance(source, EchoImages) else read_scan(source, options), options)
+    water_saturation, fat_saturation, t1_warnings = t1_saturation(scan, options)
+    signal, unit, grid, screened, warnings = prepared = prepare(scan, options)
+    prior_hz = None if field_prior_hz is None else _checked_prior(field_prior_hz, grid)
+    learned = load_network(options.model).run(prepared.first_echoes()) if options.method == "mdwf" else None
+    solver = Solver(signal, grid, screened.model, screened.search, prior_hz)
+    if options.method == "graphcut":
+        from imrd_device.waterfat.graph_cut import cut_field  # SciPy's graph module is slow to import
+
+        cells = cut_field(solver)
+    else:
+        cells = solver.choose(0.0 if options.slice_by_slice else _slice_weight(scan.affine_mm))
+    solution, confidence = solver.fit_voxels(cells), solver.confidence(cells.field_hz)
+    del solver, signal, prepared
+    if learned:
+        confidence *= np.abs(_pdff(learned) - _pdff(solution)) < _NETWORK_TOLERANCE_POINTS
+        solution = learned
+
+    np.multiply(solution.water, unit / water_saturation, out=solution.water)
+    np.multiply(solution.fat, unit / fat_saturation, out=solution.fat)
+    water, fat = np.abs(solution.water), np.abs(solution.fat)
+    has_signal = (water + fat) > 0
+    return Maps(
+        water,
+        fat,
+        _pdff(solution),
+        solution.r2star_per_s * has_signal,
+        solution.field_hz * has_signal,
+        confidence * has_signal,
+        screened.model.te_s,
+        screened.precession,
+        notes=(*scan.notes, *screened.notes),
+        warnings=(*warnings, *t1_warnings),
+    )
+
+
+def load_kernels(options: Options = DEFAULTS) -> None:
+    """Load, or on the first run compile, everything that `separate` will use."""
+    te_s = 1.3e-3 + 2.1e-3 * np.arange(4)
+    images = signal_model(te_s, 1.5, DEFAULTS).basis(np.zeros((4, 4)), 30.0) @ [0.7, 0.3]
+    separate(EchoImages(images, te_s, 1.5), Options(method="graphcut") if options.method == "graphcut" else DEFAULTS)
+    if options.method == "mdwf":
+        load_network(options.model)
+
+
+def _pdff(solution: Solution) -> np.ndarray:
+    """Re(F / (W + F)). Unlike a ratio of magnitudes, noise does not lift it, nor to first order does a phase error."""
+    total = solution.water + solution.fat
+    np.divide(solution.fat, total, out=total, where=total != 0)
+    return np.clip(100 * total.real, -100, 200)
+
+
+def _slice_weight(affine_mm: np.ndarray | None) -> float:
+    if affine_mm is None:
+        return _USUAL_SLICE_WEIGHT
+    x_mm, y_mm, z_mm = np.linalg.vector_norm(affine_mm[:3, :3], axis=0)
+    return float(min(1.0, 2.8 * x_mm * y_mm / (z_mm**2 + 1e-12)))
+
+
+def _checked_prior(prior_hz: np.ndarray, grid: CellGrid) -> np.ndarray:
+    prior_hz = np.atleast_3d(prior_hz)
+    if prior_hz.shape != grid.volume_shape or np.iscomplexobj(prior_hz) or not np.isfinite(prior_hz).all():
+        raise InputError(
+            f"the field prior is {prior_hz.dtype} {prior_hz.shape}: it must be finite, real and in Hz, with the scan's "
+            f"shape {grid.volume_shape}"
+        )
+    return prior_hz
