@@ -1,8 +1,8 @@
 """Estimates the signal at the middle of each dwell from raw samples, for any ratio of the two rates.
 
-A point is the mean of the raw samples over its dwell, which has the least noise but blurs the signal, plus a correction:
-the difference that this mean and the CIC filter make to a polynomial fitted around the point. Of all filters that are
-exact for such polynomials, this one is the nearest to the plain mean.
+A point is the mean of the raw samples over its dwell, which has the least noise but blurs the signal, plus a
+correction: the difference that this mean and the CIC filter make to a polynomial fitted around the point. Of all
+filters that are exact for such polynomials, this one is the nearest to the plain mean.
 """
 
 import numpy as np

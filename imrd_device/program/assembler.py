@@ -24,6 +24,7 @@ from imrd_device.program.words import (
 )
 
 STOP_WITHIN_S = 1e-3
+LONGEST_PROGRAM_S = 4 * 3600
 
 # A change is one integer, so that one sort orders them all: cycle, then field (later: buffer), then 16 bits of value.
 _CYCLE_SHIFT = 22

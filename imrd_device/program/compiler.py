@@ -6,18 +6,16 @@ import msgspec
 import numpy as np
 
 from imrd_device.core.errors import InputError
-from imrd_device.program.assembler import Changes
+from imrd_device.program.assembler import LONGEST_PROGRAM_S, Changes
 from imrd_device.program.controls import wake
 from imrd_device.program.gradients import GradientErrors, compile_gradients, driven_axes, shim_lead_s
-from imrd_device.program.plan import Plan
+from imrd_device.program.plan import MAX_POINTS, Plan
 from imrd_device.program.receive import compile_readouts
 from imrd_device.program.transmit import compile_pulses
 from imrd_device.program.words import LO_TURN, MEMORY_WORDS, lo_step
 from imrd_device.scanner.profile import Scanner
-from imrd_device.sequence.timeline import Timeline
+from imrd_device.sequence.timeline import Gradient, Pulses, Readouts, Timeline
 
-MAX_DURATION_S = 4 * 3600
-MAX_POINTS = 50_000_000
 MOMENT_TOLERANCES_PER_M = (0.002, 0.008, 0.032)
 """The first with which the program fits the console's memory is used, or else the last."""
 MARGIN_S = 150e-6
@@ -32,10 +30,8 @@ class Report(msgspec.Struct, frozen=True):
     stop_within_s: float
     n_samples: int
     n_points: int
-    sample_rates_hz: tuple[float, float]
-    """The slowest and fastest raw rate."""
     edge_error_s: float
-    """Half a tick: how far the edge of a pulse may have moved. The points' times are exact."""
+    """How far the edge of a pulse may have moved. The points' times are exact."""
     carrier_error_hz: float
     flip_error_rad: float
     flip_error_fraction: float
@@ -83,14 +79,12 @@ def compile_timeline(timeline: Timeline, scanner: Scanner) -> Program:
     else:
         moment_errors, assembly = GradientErrors(), changes.assemble(end_cycle)
 
-    rates_hz = (clock_hz / plan.decimation).tolist()
     report = Report(
         duration_s=assembly.duration_s,
         n_words=len(assembly.words),
         stop_within_s=assembly.stop_within_s,
         n_samples=plan.n_samples,
         n_points=int(plan.n_points.sum()),
-        sample_rates_hz=(min(rates_hz, default=0.0), max(rates_hz, default=0.0)),
         edge_error_s=0.5 / clock_hz,
         carrier_error_hz=carrier_step * clock_hz / LO_TURN - scanner.larmor_hz,
         flip_error_rad=bursts.flip_error_rad,
@@ -99,6 +93,13 @@ def compile_timeline(timeline: Timeline, scanner: Scanner) -> Program:
         moment_left_per_m=moment_errors.at_pulses_per_m,
     )
     return Program(assembly.words, plan, report, timeline, origin / clock_hz)
+
+
+def load_kernels() -> None:
+    """Compile a tiny timeline, so that the next one can be timed."""
+    spoke = Gradient(np.array([1e-3, 2e-3, 3e-3]), np.array([0.0, 1e3, 0.0]))
+    timeline = Timeline(Pulses.of(0, 1e-4, 1e3), Readouts.of(1e-3, 1e-3, 2), 3e-3, (spoke, Gradient(), Gradient()))
+    compile_timeline(timeline, Scanner(name="any", larmor_hz=3e6, field_spread_hz=0))
 
 
 def _check_extent(timeline: Timeline) -> None:
@@ -110,9 +111,10 @@ def _check_extent(timeline: Timeline) -> None:
             *(axis.t_s for axis in timeline.gradients),
         ]
     )
-    if not 0 <= times_s.min() <= times_s.max() <= MAX_DURATION_S:
+    if not 0 <= times_s.min() <= times_s.max() <= LONGEST_PROGRAM_S:
         raise InputError(
-            f"the sequence has times from {times_s.min():g} to {times_s.max():g} s; they must be 0 to {MAX_DURATION_S} s"
+            f"the sequence has times from {times_s.min():g} to {times_s.max():g} s; "
+            f"they must be from 0 to {LONGEST_PROGRAM_S} s"
         )
     values = [pulses.b1_hz, pulses.offset_hz, readouts.phase_rad, readouts.offset_hz]
     if not np.isfinite(np.concatenate(values + [axis.hz_per_m for axis in timeline.gradients])).all():

@@ -87,7 +87,8 @@ def set_gradients(
         raise InputError(
             f"gradient {CHANNEL_NAMES[channels[k]]} is updated at {locate(cycles[k])}, {cycles[k] - cycles[k - 1]} "
             f"ticks after gradient {CHANNEL_NAMES[channels[k - 1]]}; {board.name} needs {spacing} ticks "
-            f"({spacing / changes.clock_hz * 1e6:.3f} us) for a transfer. Space the updates out, or raise the update rate"
+            f"({spacing / changes.clock_hz * 1e6:.3f} us) for a transfer. "
+            "Space the updates out, or raise the update rate"
         )
     if launches[0] <= FIRST_CYCLE:
         raise InputError(f"the gradient at {locate(cycles[0])} comes before the board can be reached; delay it")

@@ -177,12 +177,14 @@ def gradients(outputs: Outputs, scanner: Scanner) -> Iterator[Finding]:
         )
         # Over any stretch, a staircase may change by the slew limit times its length plus the smoothing time.
         allowed = settings.max_slew_t_per_m_s * SLACK * dac.cycles[1:] / clock_hz
-        rise, fall = (g[1:] - allowed - np.minimum.accumulate(g[:-1] - allowed) for g in (t_per_m, -t_per_m))
-        excess = np.maximum(rise, fall) - settings.max_slew_t_per_m_s * settings.smoothing_s
+        largest_step = settings.max_slew_t_per_m_s * settings.smoothing_s
+        excesses = [
+            g[1:] - allowed - np.minimum.accumulate(g[:-1] - allowed) - largest_step for g in (t_per_m, -t_per_m)
+        ]
         yield (
             "gradient-slew",
-            _onsets(dac.cycles[1:], excess > 0),
-            f"gradient {name} changes {excess.max(initial=0):.3g} T/m further than gradients.max_slew_t_per_m_s "
+            merged_cycles(*(_onsets(dac.cycles[1:], excess > 0) for excess in excesses)),
+            f"gradient {name} changes {max(map(np.max, excesses)):.3g} T/m more than gradients.max_slew_t_per_m_s "
             f"({settings.max_slew_t_per_m_s:g}) allows. Lengthen the ramp, or use smaller steps",
         )
         duty = _window_means(Steps(dac.cycles, fraction**2), GRADIENT_DUTY_WINDOW_S * clock_hz, outputs.end_cycle)
@@ -219,9 +221,9 @@ def _ever(bit: Steps, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def _window_means(steps: Steps, window_cycles: float, end_cycle: int) -> np.ndarray:
-    """For each entry, the larger mean of the window that starts with it and the one that ends with it."""
+    """For each entry that is not zero, the larger mean of the windows that start and end with it."""
     edges = np.append(steps.cycles, end_cycle).astype(float)
     total = np.concatenate([[0.0], np.cumsum(steps.values * np.diff(edges))])
     ahead = np.interp(edges[:-1] + window_cycles, edges, total) - total[:-1]
     behind = total[1:] - np.interp(edges[1:] - window_cycles, edges, total)
-    return np.maximum(ahead, behind) / window_cycles
+    return np.maximum(ahead, behind) * (steps.values != 0) / window_cycles

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+MAX_POINTS = 50_000_000
 UNSETTLED_SAMPLES = 6
 """At the start of each gate, while the CIC filter still holds the end of the gate before."""
 

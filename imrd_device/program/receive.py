@@ -21,7 +21,7 @@ UNCOVERED_DWELLS = 0.25
 """How much of an outermost dwell may go without settled samples, where RF leaves no room."""
 LEAST_OVERSAMPLING = 2
 BURST_SAMPLES = 12_000
-"""What the FIFO can safely take from one readout that outruns the link."""
+"""What the FIFO can safely take from the readouts that outrun the link."""
 RATE_TICKS = 3
 """Before a gate, for setting its rate."""
 ROUNDING_TICKS = 0.5
@@ -129,7 +129,9 @@ def _clear_of_rf(
 def _wished_decimation(dwells: np.ndarray, n_points: np.ndarray, scanner: Scanner) -> np.ndarray:
     """The profile's oversampling, or less where it would flood the FIFO."""
     receiver = scanner.receiver
-    affordable = np.maximum(dwells * (receiver.drain_rate_hz / scanner.clock_hz), BURST_SAMPLES / n_points)
+    drained = dwells * (receiver.drain_rate_hz / scanner.clock_hz)
+    n_outrunning = n_points[drained < receiver.oversampling].sum()
+    affordable = np.maximum(drained, BURST_SAMPLES / max(n_outrunning, 1))
     oversampling = np.minimum(np.maximum(affordable, LEAST_OVERSAMPLING), receiver.oversampling)
     return np.minimum(dwells / oversampling, MAX_DECIMATION)
 

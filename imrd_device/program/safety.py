@@ -40,19 +40,20 @@ class Violation(msgspec.Struct, frozen=True):
 
 def check_words(words: np.ndarray, scanner: Scanner) -> list[Violation]:
     """Every way in which `words`, started with all outputs at zero, break the limits of `scanner`."""
-    return _violations(words, emulate(words), scanner)
+    return check_outputs(words, emulate(words), scanner)
 
 
 def require_safe(words: np.ndarray, scanner: Scanner, locate: Locate = program_time) -> Outputs:
     """What a safe program will do. Raises InputError with every violation of one that is not."""
     outputs = emulate(words)
-    if violations := _violations(words, outputs, scanner):
+    if violations := check_outputs(words, outputs, scanner):
         listing = "".join(f"\n  - {violation.describe(locate)}" for violation in violations)
         raise InputError(f"the program is not safe for scanner '{scanner.name}', so nothing was sent:{listing}")
     return outputs
 
 
-def _violations(words: np.ndarray, outputs: Outputs, scanner: Scanner) -> list[Violation]:
+def check_outputs(words: np.ndarray, outputs: Outputs, scanner: Scanner) -> list[Violation]:
+    """`check_words`, for a caller that has emulated them already."""
     findings = [
         *limits.sequencer(np.asarray(words, np.uint32), outputs),
         *(finding for channel in range(2) for finding in limits.transmitter(outputs, scanner, channel)),

@@ -1,7 +1,7 @@
 """Approximates a gradient waveform by DAC steps whose running area follows the waveform's.
 
-Spins feel only the area, so a step's code makes up for the rounding of the steps before it, and a weak plateau alternates
-between two codes. Times are counted in slots of the board's update grid, and values in codes.
+Spins feel only the area, so a step's code makes up for the rounding of the steps before it, and a weak plateau
+alternates between two codes. Times are counted in slots of the board's update grid, and values in codes.
 """
 
 import numpy as np

@@ -89,6 +89,12 @@ def load_scanner(source: str | Path | Scanner) -> Scanner:
         return source
     path = find_toml(source, "hw", "scanner")
     scanner = load_toml(path, Scanner)
-    if isinstance(scanner.tissues, str) and (beside := path.parent / scanner.tissues).is_file():
-        return replace(scanner, tissues=str(beside.resolve()))
-    return scanner
+
+    def beside(name: str) -> str:
+        return str((path.parent / name).resolve()) if (path.parent / name).is_file() else name
+
+    return replace(
+        scanner,
+        tissues=beside(scanner.tissues) if isinstance(scanner.tissues, str) else scanner.tissues,
+        simulation=replace(scanner.simulation, b0_map=beside(scanner.simulation.b0_map)),
+    )
