@@ -39,9 +39,18 @@ def cache_folder(name: str) -> Path:
 
 def load_defaults() -> Defaults:
     path = config_folder() / "config.toml"
-    in_file = load_toml(path, Defaults) if path.exists() else Defaults()
+    in_file = _anchored(load_toml(path, Defaults), path.parent) if path.exists() else Defaults()
     variables = {key: os.environ.get(f"IMRD_{key.upper()}", "").strip() for key in Defaults.__struct_fields__}
     return replace(in_file, **{key: value for key, value in variables.items() if value})
+
+
+def _anchored(defaults: Defaults, folder: Path) -> Defaults:
+    """Relative paths start at the config file, wherever the command runs."""
+    sources = {"protocol": defaults.protocol, "scanner": defaults.scanner}
+    paths = {key: source for key, source in sources.items() if (folder / source).is_file()}
+    if defaults.records:
+        paths["records"] = defaults.records
+    return replace(defaults, **{key: str(folder / Path(path).expanduser()) for key, path in paths.items()})
 
 
 def default_console() -> str:

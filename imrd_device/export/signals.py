@@ -14,7 +14,7 @@ from imrd_device.core.errors import ImrdError, InputError
 from imrd_device.record.content import METADATA, Summary
 from imrd_device.record.reader import decode, read_record
 
-_BLOCK_POINTS = 2**19
+_BLOCK_POINTS = 2**17
 _SIGNAL = "signal.npy"
 
 

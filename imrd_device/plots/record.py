@@ -28,7 +28,7 @@ def record_figure(record: Record, window_s: Window = None) -> Figure:
     figure = new_figure(
         one_line(f"{header.sequence} on {header.scanner.name}. {outcome(record)}"), 5.2 if decision else 3.6
     )
-    layout = [["signal", "volume"], ["residual", "volume"]] if decision else [["signal"]]
+    layout: list = [["signal", "volume"], ["residual", "volume"]] if decision else [["signal"]]
     ratios = {"width_ratios": (5, 1.3), "height_ratios": (2.2, 1)} if decision else {}
     panels = figure.subplot_mosaic(layout, gridspec_kw=ratios)
     draw(panels["signal"], (turn * record.signal).real, "In phase", *((PALE_BLUE, 3.5) if decision else (BLUE, 1)))

@@ -37,7 +37,7 @@ def read_record(path: str | Path) -> Record:
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from error
     record = Record(header, _ending(payloads[Tag.ENDING], path), words, readouts, counts, signal)
-    described = readouts if record.ending.status == "complete" else record.completed_readouts
+    described = record.readouts if record.ending.status == "complete" else record.completed_readouts
     if (n_points := described["n_points"].sum()) != len(signal):
         raise InputError(f"{path} is damaged: it has {len(signal)} points, and its readouts have {n_points}")
     return record

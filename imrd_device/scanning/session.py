@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -98,10 +98,10 @@ class Session:
         preprocessor = Preprocessor(program.plan, self._scanner)
         with ExitStack() as stack:
             readouts = provenance.readout_table(program)
-            writer = path and stack.enter_context(recording(path, header, program.words, readouts))
+            writer = stack.enter_context(recording(path, header, program.words, readouts)) if path else None
             last_sample_s = stream(self._console, program, preprocessor, writer, self._progress)
             faults += preprocessor.faults
-            decision = self._decider and self._decider.decide(preprocessor.signal, faults)
+            decision = self._decider.decide(preprocessor.signal, faults) if self._decider else None
             latency_s = time.perf_counter() - last_sample_s
             if writer:
                 writer.finish(Ending("complete", faults, decision))
@@ -116,8 +116,8 @@ class Session:
         return Result.of(decision, **self._origin, n_averaged=self._average.n_scans)
 
     @property
-    def _origin(self) -> dict[str, str | None]:
-        model_hash = self._decider and self._decider.model_hash
+    def _origin(self) -> dict[str, Any]:
+        model_hash = self._decider.model_hash if self._decider else None
         return {"protocol": self._name, "scanner": self._scanner.name, "model_hash": model_hash}
 
     def _compile(self) -> None:
@@ -158,7 +158,7 @@ class Session:
             protocol=self._protocol,
             scanner=provenance.portable(self._scanner),
             console=self._console.identity.kind,
-            calibration=self._calibration and msgspec.to_builtins(replace(self._calibration, curves=())),
+            calibration=msgspec.to_builtins(self._calibration and replace(self._calibration, curves=())),
             model_hash=self._origin["model_hash"],
             versions=provenance.software_versions(),
         )
