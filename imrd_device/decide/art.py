@@ -1,0 +1,35 @@
+"""The paper's algebraic reconstruction technique: tissue amounts by Kaczmarz's method, with known relaxation times."""
+
+import numpy as np
+
+from imrd_device.core.jit import kernel
+from imrd_device.decide.signal_model import SignalModel
+from imrd_device.decide.subspace import Subspace
+
+_N_UPDATES = 400_000
+_LAST_RELAXATION = 1e-3
+
+
+def art_amounts(subspace: Subspace, model: SignalModel, coefficients: np.ndarray) -> np.ndarray:
+    """Each tissue's amount, from the points with the least spatial encoding. `coefficients` have their phase removed."""
+    basis = subspace.basis[subspace.centre % len(subspace.basis)].astype(float)
+    curves = model.curves(np.zeros((len(model.tissues), 2)))[subspace.centre]
+    # Neighbouring points are nearly the same equation, so taking them in order would converge slowly.
+    basis = basis[:, np.random.default_rng(0).permutation(basis.shape[1])]
+    return _kaczmarz(basis.T @ curves.T, coefficients[subspace.centre].real @ basis)
+
+
+@kernel
+def _kaczmarz(equations: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Project towards one equation after another, ever more gently, which ends at the least-squares solution."""
+    amounts = np.zeros(equations.shape[1])
+    step = 1 / (equations * equations).sum(axis=1).max()
+    for update in range(_N_UPDATES):
+        row = update % len(values)
+        error = values[row]
+        for tissue in range(len(amounts)):
+            error -= equations[row, tissue] * amounts[tissue]
+        for tissue in range(len(amounts)):
+            amounts[tissue] += step * error * equations[row, tissue]
+        step *= _LAST_RELAXATION ** (1 / _N_UPDATES)
+    return amounts

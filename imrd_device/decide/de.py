@@ -1,0 +1,40 @@
+"""The paper's differential evolution: a black-box search for the amounts and relaxation times that fit best."""
+
+import numpy as np
+
+from imrd_device.decide.signal_model import SignalModel
+from imrd_device.decide.subspace import Subspace
+
+_SEARCHED_SDS = 3.5
+_LARGEST_SHARE = 1.2
+_MEMBERS_PER_UNKNOWN = 4
+_GENERATIONS = 800
+
+
+def de_amounts(subspace: Subspace, model: SignalModel, coefficients: np.ndarray) -> np.ndarray:
+    """Each tissue's share of the sample, from the points with the least spatial encoding.
+
+    `coefficients` are divided by the scan's scale. Relaxation times have bounds but no prior.
+    """
+    from scipy.optimize import differential_evolution
+
+    n = len(model.tissues)
+    column = SignalModel(model.tissues, model.target, model.polynomials[subspace.centre, None].astype(float))
+    data = coefficients[subspace.centre].real
+
+    def squared_error(members: np.ndarray) -> np.ndarray:
+        curves = column.curves(members[n:].T.reshape(-1, n, 2))[:, 0]
+        return ((np.einsum("tm,mtc->mc", members[:n], curves) - data) ** 2).sum(axis=1)
+
+    best = differential_evolution(
+        squared_error,
+        [(0, _LARGEST_SHARE)] * n + [(-_SEARCHED_SDS, _SEARCHED_SDS)] * 2 * n,
+        maxiter=_GENERATIONS,
+        popsize=_MEMBERS_PER_UNKNOWN,
+        recombination=0.95,
+        polish=False,
+        updating="deferred",
+        vectorized=True,
+        seed=0,
+    )
+    return best.x[:n]
