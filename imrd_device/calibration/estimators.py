@@ -9,6 +9,7 @@ _FITTED_DOWN_TO = 0.4
 _HARDLY_DECAYED = 0.9
 _CLEAN_SNR = 200
 _OVER_QUIET = 3.0
+_NEAR = 0.125
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,11 @@ def fit_line(echo: np.ndarray, quiet: np.ndarray, dwell_s: float) -> Line | None
     coarse_hz = _strongest_hz(echo, quiet, t_s)
     if coarse_hz is None:
         return None
-    first = _cumulants(echo, t_s, coarse_hz, noise_sd(quiet))
-    return _cumulants(echo, t_s, first.offset_hz.value, noise_sd(quiet))
+    # A tuned coil or an uncorrected filter colours the noise, and the fit feels only what lies near the line.
+    offsets_hz, magnitude = spectrum(quiet, dwell_s, np.ones(len(quiet)))
+    noise = max(noise_sd(quiet), noise_sd(magnitude[np.abs(offsets_hz - coarse_hz) * dwell_s < _NEAR]))
+    first = _cumulants(echo, t_s, coarse_hz, noise)
+    return _cumulants(echo, t_s, first.offset_hz.value, noise)
 
 
 def _strongest_hz(echo: np.ndarray, quiet: np.ndarray, t_s: np.ndarray) -> float | None:

@@ -63,7 +63,7 @@ def search(player: EchoPlayer, scanner: Scanner, span_hz: float) -> Scanner:
         if line := player.shots(tried, SHORT, [np.pi / 2])[0].line():
             try:
                 _check_direction(player, tried, line)
-                return converge(player, shifted(tried, line.offset_hz.value), SHORT)
+                return converge(player, shifted(tried, line.offset_hz.significant()), SHORT)
             except WeakEchoError as error:
                 # From far off resonance an echo is faint, or an alias. A later step lands nearer.
                 failure = error

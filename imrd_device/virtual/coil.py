@@ -7,6 +7,7 @@ from threading import Event
 
 import numpy as np
 
+from imrd_device.core.errors import ConsoleError
 from imrd_device.physics.engine import simulate
 from imrd_device.physics.spins import Spins
 from imrd_device.scanner.profile import Scanner
@@ -18,7 +19,8 @@ from imrd_device.virtual.sparse import sparsely
 
 _SPIN_POINTS_A_BLOCK = 1e10
 """About a second's work, which is how long a cancelled run may hold up the next."""
-_POINTS_A_PULSE = 20
+_POINTS_A_PULSE = 50
+_MOST_INPUTS = 12_000_000
 _DRIFT_STEP_S = 0.5
 _RING_DOWN_ML = 3e4
 """At the end of a pulse of full amplitude."""
@@ -41,6 +43,8 @@ def filtered_signal(timeline: Timeline, spins: Spins, drift_hz_per_s: float, can
     low, high = ((hz + readouts.offset_hz) * readouts.dwell_s for hz in (spins.b0_hz.min(), spins.b0_hz.max()))
     heard = np.maximum(low, -high) < STOP_BAND
     steps = steps_for(np.maximum(-low, high)[heard].max(initial=0) + _gradient_cycles_per_sample(timeline, spins))
+    if (n_inputs := steps * readouts.n_points.sum()) > _MOST_INPUTS:
+        raise ConsoleError(f"its bandwidth needs {n_inputs:,} evaluations, and {_MOST_INPUTS:,} is the limit; split it")
     timeline = replace(timeline, readouts=filter_input(readouts, steps))
     signal_of = partial(_spin_signal, spins, cancelled)
     signal = signal_of(timeline) if steady_hz_per_m is None else sparsely(signal_of, timeline, spins.b0_hz)

@@ -49,7 +49,7 @@ def _line(
     edges_hz = b0_hz.min() + bin_hz * (np.arange(len(density) + 1) - len(_KERNEL) / 2)
 
     # Spacing widens where the line is weak. Being uneven, it also smears what aliasing is left instead of focusing it.
-    crowding = np.cumsum(np.append(0, np.sqrt(density / density.max()) * bin_hz))
+    crowding = np.cumsum(np.append(0, (density / density.max()) ** 0.25 * bin_hz))
     n_spins = 2 * round(fineness * np.clip(2 * crowding[-1] * dephasing_s, _FEWEST, _MOST) / 2)
     cell_edges_hz = np.interp(np.linspace(0, crowding[-1], n_spins + 1), crowding, edges_hz)
 
