@@ -71,7 +71,7 @@ def kill(n_scans: int = 30, seed: int = 0) -> None:
 
 @app.command
 def fuzz(n_files: int = 5000, seed: int = 0) -> None:
-    """Damage a record, half the time with its CRCs mended. Only a result or an InputError may follow, within the caps."""
+    """Damage a record, half the time with its CRCs mended. Each must give a result or an InputError, in time."""
     rng, path = random.Random(seed), Path("fuzzed.imrd")
     truth = imrd.scan("gradientless", out=path)
     data, analyzer = path.read_bytes(), imrd.Analyzer()

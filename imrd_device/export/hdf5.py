@@ -101,10 +101,9 @@ def _header(record: Record, longest: int) -> xsd.ismrmrdHeader:
     return xsd.ismrmrdHeader(
         subjectInformation=xsd.subjectInformationType(patientID=header.subject),
         studyInformation=xsd.studyInformationType(
-            studyDate=XmlDate.from_date(header.started.date()), studyTime=XmlTime.from_time(header.started.timetz())
-        ),
-        measurementInformation=xsd.measurementInformationType(
-            patientPosition=xsd.patientPositionType.HFS, protocolName=header.sequence
+            studyDate=XmlDate.from_date(header.started.date()),
+            studyTime=XmlTime.from_time(header.started.timetz()),
+            studyDescription=header.sequence,
         ),
         acquisitionSystemInformation=xsd.acquisitionSystemInformationType(
             systemModel=header.scanner.name,

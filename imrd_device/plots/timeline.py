@@ -38,7 +38,8 @@ def timeline_figure(
     rf.plot(*_boxes(pulses_s, pulses.b1_hz.real / 1e3), color=BLUE, linewidth=0.8, label="About x")
     label(rf, "RF (kHz)")
     for name, axis in zip("xyz", timeline.gradients, strict=True):
-        t_s, hz_per_m = (axis.t_s, axis.hz_per_m) if len(axis.t_s) else ([0, timeline.duration_s], np.zeros(2))
+        t_s = np.concatenate([[0], axis.t_s[:1], axis.t_s, axis.t_s[-1:], [timeline.duration_s]])
+        hz_per_m = np.pad(axis.hz_per_m, (len(t_s) - len(axis.t_s)) // 2)
         gradients.plot(t_s, hz_per_m / GAMMA_HZ_PER_T * 1e3, linewidth=0.8, label=name)
     label(gradients, "Gradient (mT/m)")
     for row, spans_s in enumerate(gates_s.values()):
