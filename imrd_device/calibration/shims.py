@@ -37,7 +37,9 @@ def find_shims(player: EchoPlayer, scanner: Scanner, reference_ml: float) -> tup
         if after.variance_hz2.value > line.variance_hz2.value:
             break
         scanner, line = _with_shims(scanner, change), after
-    lines = tuple(series(name, *np.transpose(pairs), markers=True) for name, pairs in zip("xyz", tried, strict=True))
+    lines = tuple(
+        series(name, x, y, markers=True) for name, (x, y) in zip("xyz", np.swapaxes(tried, 1, 2), strict=True)
+    )
     warnings = [
         f"the {name} shim keeps its value, as changing it had no clear effect; check that gradient, or use a "
         "reference sample that is longer along it"

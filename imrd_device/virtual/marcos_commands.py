@@ -85,7 +85,7 @@ class Commands:
         for name, (action, kind) in self._commands.items():
             if (argument := commands.get(name)) is None:
                 continue
-            if kind and (type(argument) is not kind or (kind is int and not 0 <= argument < 2**32)):
+            if kind and (type(argument) is not kind or (isinstance(argument, int) and not 0 <= argument < 2**32)):
                 self.argument_refused, argument = True, kind()
             results[name] = self._guarded(action, argument)
         if n_unknown := len(commands) - len(results):
@@ -170,10 +170,10 @@ class Commands:
         if board.sequencer_state != FINISHED:
             self._halt()
         self._control(0)
-        self._report(*sticky, full_at)
+        self._report(full_at, *sticky)
         return self._rx_result(received)
 
-    def _report(self, gradient_flags: int, overflowed: int, were_full: int, full_at: int | None) -> None:
+    def _report(self, full_at: int | None, gradient_flags: int, overflowed: int, were_full: int) -> None:
         if full_at is not None:
             self._fail(f"RX FIFO/s full during sequence around byte address {full_at:#x}")
         if overflowed:

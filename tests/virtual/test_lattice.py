@@ -10,7 +10,7 @@ from imrd_device.virtual.lattice import spectral_lattice
 from imrd_device.virtual.sparse import sparsely
 
 OFFSETS_HZ = 500 * ndtri((np.arange(20_000) + 0.5) / 20_000)
-B1 = 1 + 0.04 * np.random.default_rng(0).standard_normal(len(OFFSETS_HZ))
+B1 = 1 + 0.03 * np.tanh(OFFSETS_HZ / 500) + 0.04 * np.cos(np.pi * (5**0.5 - 1) * np.arange(len(OFFSETS_HZ)))
 SAMPLE = Spins.of([[0.3], [3.7]], [[0.1], [1.6]], np.array([[0.8], [0.2]]) / len(B1), OFFSETS_HZ, B1)
 TRAIN = EchoTrain(
     name="weak-refocusing",
@@ -32,7 +32,7 @@ def test_weak_refocusing_has_converged_far_below_the_noise():
     usual, finer = (simulate(TRAIN, spectral_lattice(SAMPLE, TRAIN.duration_s, fineness)) for fineness in (1, 4))
     assert np.abs(usual - finer).max() < 5e-4
     assert np.std(usual - finer) < 1e-4
-    assert np.std(usual - simulate(TRAIN, SAMPLE)) < 2e-3
+    assert np.std(usual - simulate(TRAIN, SAMPLE)) < 1e-3
 
 
 def test_sparse_sampling_gives_the_same_signal():
