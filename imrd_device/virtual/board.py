@@ -40,7 +40,10 @@ class _Run:
 
 
 class Board:
-    """Like the real one, it turns nothing off by itself. In fast mode, each look plays a batch of samples."""
+    """Like the real one, it turns nothing off by itself.
+
+    Unless it runs in real time, each look moves it on by a batch of samples, and it waits rather than overfill a FIFO.
+    """
 
     def __init__(self, machine: Machine, realtime: bool) -> None:
         self._machine, self._realtime = machine, realtime
@@ -154,7 +157,7 @@ class Board:
             self._run.fault_cycle = _next_stop(outputs, job.fault.onset(outputs.end_cycle))
 
     def advance(self, hurry: bool = True) -> None:
-        """Bring the board up to date. Without `hurry`, fast mode lets no time pass except to obey the stop bit."""
+        """Bring the board up to date. Without `hurry`, it runs ahead of the clock only to obey the stop bit."""
         if (run := self._run) is None:
             return
         if self._stop_bit and run.cycle < 0:
@@ -179,12 +182,11 @@ class Board:
     def _due_cycle(self, run: _Run, hurry: bool) -> int:
         now_s, clock_hz = time.monotonic(), self._machine.scanner.clock_hz
         run.started_s = now_s if run.started_s is None else run.started_s
-        if self._realtime:
-            cycle = int((now_s - run.started_s) * clock_hz)
-        elif hurry or self._stop_bit:
-            cycle = min(self._batch_end(run, rx) for rx in (0, 1))
-        else:
-            cycle = run.cycle
+        cycle = int((now_s - run.started_s) * clock_hz)
+        if not self._realtime:
+            if hurry or self._stop_bit:
+                cycle = max(cycle, min(_cycle_after(run, rx, _SAMPLES_A_LOOK) for rx in (0, 1)))
+            cycle = min(cycle, *(_cycle_after(run, rx, FIFO_SAMPLES - 1 - len(self._fifos[rx])) for rx in (0, 1)))
         if run.fault_cycle is None or cycle < run.fault_cycle:
             return cycle
         if run.job.fault.name == "stall":
@@ -193,16 +195,6 @@ class Board:
         run.fault_cycle, self._overflowing = None, True
         run.n_emitted[0] += _SAMPLES_A_LOOK
         return cycle
-
-    def _batch_end(self, run: _Run, rx: int) -> int:
-        """The cycle of the last sample that this look may add, which in fast mode never overfills a FIFO."""
-        runs = run.job.outputs.samples[rx]
-        ends = np.cumsum(runs.count)
-        n_samples = run.n_emitted[rx] + min(_SAMPLES_A_LOOK, FIFO_SAMPLES - 1 - len(self._fifos[rx]))
-        gate = int(np.searchsorted(ends, n_samples, "right"))
-        if gate == len(ends):
-            return run.job.outputs.end_cycle
-        return int(runs.first_cycle[gate] + (n_samples - ends[gate] + runs.count[gate]) * runs.decimation[gate]) - 1
 
     def _emit(self, run: _Run, cycle: int) -> None:
         outputs = run.job.outputs
@@ -224,6 +216,16 @@ class Board:
         if self._run:
             self._run.job.cancelled.set()
         self._run, self._state, self._finished = None, state, self._run_bit
+
+
+def _cycle_after(run: _Run, rx: int, n_more: int) -> int:
+    """The last cycle by which a receiver has made no more than `n_more` further samples."""
+    runs, n_samples = run.job.outputs.samples[rx], run.n_emitted[rx] + max(n_more, 0)
+    ends = np.cumsum(runs.count)
+    gate = int(np.searchsorted(ends, n_samples, "right"))
+    if gate == len(ends):
+        return run.job.outputs.end_cycle
+    return int(runs.first_cycle[gate] + (n_samples - ends[gate] + runs.count[gate]) * runs.decimation[gate]) - 1
 
 
 def _next_stop(outputs: Outputs, cycle: int) -> int | None:

@@ -57,8 +57,8 @@ class Options(Detuning, frozen=True):
     severity: Annotated[float, Meta(ge=0, le=1e6)] | None = None
 
     def __post_init__(self) -> None:
-        if self.severity is not None and self.fault is None:
-            raise ValueError(f"severity needs a fault; add fault= with one of {', '.join(FAULTS)}")
+        if self.severity is not None and self.fault not in SEVERITIES:
+            raise ValueError(f"severity needs a fault that has one: {', '.join(SEVERITIES)}")
 
     def detuning(self, uniform_field: bool = False) -> Detuning:
         """The errors, with `detuned` spelt out. A uniform magnet stays shimmed."""

@@ -5,9 +5,12 @@ from contextlib import contextmanager
 import msgpack
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from imrd_device.console.acquire import raw_samples
 from imrd_device.program.compiler import compile_timeline
+from imrd_device.program.emulator import emulate
 from imrd_device.program.words import FINISH_WORD, wait_word, write_word
 from imrd_device.scanner.profile import load_scanner
 from imrd_device.sequence.timeline import Pulses, Readouts, Timeline
@@ -110,7 +113,7 @@ def test_a_polled_run_streams_and_stays_finished_until_the_run_bit_is_cleared(cl
         reply = client.ask(regstatus=0, read_rx=0)
         state = reply["regstatus"][0] >> 24
         pieces += [counts(reply["read_rx"])] if reply["read_rx"] else []
-    assert len(pieces) > 3
+    assert len(pieces) > 1
     assert sum(map(len, pieces)) == program.plan.n_samples
     assert (client.state(), client.ask(ctrl=0), client.state()) == (8, {"ctrl": 0}, 0)
 
@@ -173,3 +176,17 @@ def test_an_argument_of_the_wrong_type_gets_a_reply_and_then_the_door(client):
     assert client.ask(ctrl="run") == {"ctrl": 0}
     assert client.socket.recv(1) == b""
     assert client.server.n_runs == 0
+
+
+WORDS = st.builds(write_word, st.integers(0, 17), st.integers(0, 0xFFFF)) | st.builds(wait_word, st.integers(3, 3000))
+
+
+@given(st.lists(WORDS, max_size=40))
+def test_any_program_gets_the_samples_that_its_words_make(words):
+    listening = [write_word(16, 0x3C0), write_word(5, 9000), write_word(10, 817)]
+    program = [*listening, *words, write_word(16, 0), wait_word(9000), FINISH_WORD]
+    with serving("sim://?phantom=water") as client:
+        reply = client.request({"run_seq": blob(*program)})
+    result = reply[4]["run_seq"] or {}
+    assert tuple(len(result.get(f"rx{rx}_i", ())) for rx in (0, 1)) == emulate(program).sample_counts
+    assert all("gradient" in error for error in reply[5].get("errors", ()))
