@@ -48,15 +48,14 @@ class GuardedConsole(Console):
         loopback = bare.identity.loopback or scanner.receiver.loopback
         self._scanner = with_loopback(scanner) if loopback else scanner
         # A simulation must never switch real amplifiers on.
-        port = scanner.interlock.port
-        self._drives_interlock = bool(port) and not bare.identity.interlocked
-        self._drives_interlock &= bare.identity.physical or is_simulated(port)
-        interlocked = bare.identity.interlocked or self._drives_interlock
+        port = "" if bare.identity.interlocked else scanner.interlock.port
+        drives_interlock = port and (bare.identity.physical or is_simulated(port))
+        self._interlock = Interlock(scanner.interlock) if drives_interlock else None
+        interlocked = bare.identity.interlocked or bool(self._interlock)
         self.identity = replace(bare.identity, interlocked=interlocked, loopback=loopback)
         self.recovery_s = scanner.console.recovery_s
         self.last_rf_s = max(bare.last_rf_s, claim.last_rf_s()) if claim else bare.last_rf_s
         self._pacer = Pacer(self, scanner, claim)
-        self._interlock: Interlock | None = None
         self._prepared = self._closed = False
         self._chunks: Generator[Chunk, None, None] | None = None
         self._turn = threading.RLock()
@@ -66,11 +65,10 @@ class GuardedConsole(Console):
         if claim:
             self._cleanup.callback(claim.release)
         self._cleanup.callback(bare.close)
+        if self._interlock:
+            self._cleanup.callback(self._interlock.close)
 
     def prepare(self) -> None:
-        if self._drives_interlock and not self._interlock:
-            self._interlock = Interlock(self._scanner.interlock)
-            self._cleanup.callback(self._interlock.close)
         if not self._prepared:
             self._bare.prepare()
             self._prepared = True

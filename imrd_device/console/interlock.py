@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from contextlib import ExitStack
 
 from imrd_device.console.wires.serial_port import SerialWire
 from imrd_device.core.errors import ConsoleError
@@ -12,7 +13,8 @@ _GREETING = "GPA_VERB 1;"
 _STANDBY = ("GPA_SPC:CTL 1;", "GPA_ERRST;", "GPA_ON 0;", "RFPA_VERB 1;", "RFPA_SPC:CTL 1;", "RFPA_RF 0;")
 _ON = ("GPA_ON 1;", "RFPA_RF 1;")
 _OFF = ("GPA_ON 0;", "RFPA_RF 0;")
-_GREETING_TRIES = 4
+_BOOT_S = 2.0
+_LINE_S = 0.02
 
 
 def is_simulated(port: str) -> bool:
@@ -26,42 +28,46 @@ class Interlock:
     def __init__(self, settings: InterlockSettings) -> None:
         self._settings = settings
         self._wire = SerialWire(settings.port, settings.baud, settings.timeout_s)
-        self.may_be_on = False
-        try:
+        self._may_be_on = True  # The last program to use them may have been killed.
+        with ExitStack() as on_failure:
+            on_failure.callback(self._wire.close)
             self._greet()
+            on_failure.callback(self.switch_off)
             for command in _STANDBY:
                 self._command(command)
-        except BaseException:
-            self._wire.close()
-            raise
+            on_failure.pop_all()
+        self._may_be_on = self._on = False
 
     def switch_on(self) -> None:
-        if not self.may_be_on:
-            self.may_be_on = True
+        if not self._on:
+            self._may_be_on = True
             for command in _ON:
                 self._command(command)
+            self._on = True
 
     def switch_off(self) -> None:
         """Tries both amplifiers whatever the first one answers. Raises ConsoleError unless both confirm."""
-        failures = []
-        for command in _OFF if self.may_be_on else ():
+        failures, self._on = [], False
+        for command in _OFF if self._may_be_on else ():
             try:
                 self._command(command)
             except ConsoleError as error:
                 failures.append(str(error))
         if failures:
             raise ConsoleError("; ".join(failures))
-        self.may_be_on = False
+        self._may_be_on = False
 
     def close(self) -> None:
         self._wire.close()
 
     def _greet(self) -> None:
         # Opening the port resets an Arduino, which then misses whatever is sent while it boots.
-        for _ in range(_GREETING_TRIES - 1):
-            if self._ask(_GREETING, self._settings.timeout_s / _GREETING_TRIES).startswith(">OK;"):
-                return
-        self._command(_GREETING)
+        began_s = time.monotonic()
+        if not self._ask(_GREETING, min(_BOOT_S, self._settings.timeout_s)).startswith(">OK;"):
+            self._command(_GREETING)
+            # If it was only slow, a second answer is still to come, and must not confirm the next command.
+            self._wire.receive(time.monotonic() - began_s)
+            time.sleep(_LINE_S)
 
     def _command(self, command: str) -> None:
         reply = self._ask(command, self._settings.timeout_s)
@@ -79,5 +85,5 @@ class Interlock:
         self._wire.send(command.encode())
         line = b""
         while not (line.strip() and line.endswith((b"\n", b"\r"))) and time.monotonic() < deadline_s:
-            line += self._wire.receive(0.02)
+            line += self._wire.receive(_LINE_S)
         return line.decode("ascii", "replace").strip()

@@ -18,19 +18,21 @@ def open_console(url: str, scanner: Scanner, progress: Progress = silent) -> Con
 
     Every program passes the safety gate of `scanner`, and any fault or early exit stops the outputs.
     """
-    if is_simulator(url):
-        from imrd_device.virtual.console import open_virtual
-
-        return GuardedConsole(open_virtual(url, scanner), scanner, progress=progress)
-    address = parse_address(url)
-    if timeout_s := address.options.timeout_s:
-        scanner = replace(scanner, console=replace(scanner.console, timeout_s=timeout_s))
     with ExitStack() as on_failure:
-        claim = Claim(address)
-        on_failure.callback(claim.release)
-        bare = on_failure.enter_context(_connect(address, scanner))
-        if address.options.fault and bare.identity.physical:
-            raise InputError(f"{address} is a physical console, and faults are injected only into simulated ones")
+        if is_simulator(url):
+            from imrd_device.virtual.console import open_virtual
+
+            bare: Console = on_failure.enter_context(open_virtual(url, scanner))
+            claim = None
+        else:
+            address = parse_address(url)
+            if timeout_s := address.options.timeout_s:
+                scanner = replace(scanner, console=replace(scanner.console, timeout_s=timeout_s))
+            claim = Claim(address)
+            on_failure.callback(claim.release)
+            bare = on_failure.enter_context(_connect(address, scanner))
+            if address.options.fault and bare.identity.physical:
+                raise InputError(f"{address} is a physical console, and faults are injected only into simulated ones")
         console = GuardedConsole(bare, scanner, claim, progress)
         on_failure.pop_all()
     return console

@@ -22,13 +22,15 @@ from imrd_device.sequence.protocol import check_field, load_protocol
 from imrd_device.testing import conformance
 from imrd_device.testing.bench import Bench
 from imrd_device.testing.outcome import CheckFailedError, CheckSkippedError, CheckWarningError, Outcome, outcome_of
-from imrd_device.testing.rig import open_rig
+from imrd_device.testing.rig import Rig, open_rig
 
 _LIBRARIES = ("numba", "scipy", "zmq", "serial", "msgpack", "cobs", "imrd_device.decide.model")
 _SERIAL_BITS_A_SAMPLE = 90
 
 
 class Doctor:
+    _rig: Rig
+
     def __init__(self, url: str, scanner: str | None, protocol: str | None) -> None:
         self._url, self._given = url, (protocol, scanner)
         self._n_samples = 0
@@ -44,7 +46,7 @@ class Doctor:
             ("connection", self._connection, "profile"),
             ("link", self._link, "connection"),
             ("interlock", self._interlock, "connection"),
-            ("first run", lambda: conformance.sample_counts(self._rig), "interlock"),
+            ("first run", lambda: conformance.sample_counts(self._rig), "connection"),
             ("noise", lambda: conformance.noise(self._rig), "first run"),
             ("calibration", self._calibration, "connection"),
         ]
@@ -110,9 +112,7 @@ class Doctor:
         return f"a scan's samples take about {_SERIAL_BITS_A_SAMPLE * self._n_samples / baud:.0f} s at {baud} baud"
 
     def _interlock(self) -> str:
-        console = self._rig.console
-        console.prepare()
-        if not console.identity.interlocked:
+        if not self._rig.console.identity.interlocked:
             raise CheckSkippedError("none is in use")
         return "in use; the amplifiers are off"
 

@@ -1,6 +1,6 @@
 """The checks that need the transmitter cabled to the receiver.
 
-Each repeats its pulse, and widens the bench's tolerance by what the scatter between the repeats leaves uncertain.
+Each repeats its pulse, and widens the bench's tolerance by what the receiver's noise leaves uncertain.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ _POINT_TIMES_S = (np.arange(70) - 9.5) * DWELL_S
 
 def loopback_gain(rig: Rig) -> str:
     limits = rig.bench.loopback
-    full, half = (_echoed(rig, scale)[:, _PLATEAU].mean(axis=1) for scale in (1.0, 0.5))
+    full, half = (_echoed(rig, scale)[:, _PLATEAU] for scale in (1.0, 0.5))
     gain, half_gain = abs(full.mean()), abs(half.mean())
     require(
         abs(half_gain - gain) < limits.gain_tolerance * gain + _margin(half - full),
@@ -44,9 +44,9 @@ def loopback_sign(rig: Rig) -> str:
 
 def loopback_phase(rig: Rig) -> str:
     # Each phase is a run of its own, so this also shows that the phase is the same from run to run.
-    gains = np.array([_echoed(rig, turn)[:, _PLATEAU].mean(axis=1) for turn in (1, 1j, -1, -1j)])
+    gains = np.array([_echoed(rig, turn)[:, _PLATEAU] for turn in (1, 1j, -1, -1j)])
     gains /= gains[0].mean()
-    errors_deg = np.abs(np.angle(gains.mean(axis=1), deg=True))
+    errors_deg = np.abs(np.angle(gains.mean(axis=(1, 2)), deg=True))
     require(
         not (errors_deg[1::2] > 135).all(),
         "the phase steps backwards; if loopback_sign passes, flip rf.conjugate in the scanner profile",
@@ -60,11 +60,12 @@ def loopback_timing(rig: Rig) -> str:
     points = _echoed(rig, 1.0)
     envelopes = (points / points[:, _PLATEAU].mean()).real
     # The area around an edge says where the edge is, whatever shape the filter gives it.
-    start_errors_s = (5 - envelopes[:, 5:15].sum(axis=1)) * DWELL_S
-    end_errors_s = (envelopes[:, 55:65].sum(axis=1) - 5) * DWELL_S
-    seen = f"a pulse starts {start_errors_s.mean() * 1e6:+.2f} us and ends {end_errors_s.mean() * 1e6:+.2f} us from its times"
-    for errors_s in (start_errors_s, end_errors_s):
-        require(abs(errors_s.mean()) < rig.bench.loopback.delay_tolerance_s + _margin(errors_s), seen)
+    errors_s = DWELL_S * np.array([5 - envelopes[:, 5:15].sum(axis=1), envelopes[:, 55:65].sum(axis=1) - 5])
+    mean_s, worst_s = np.abs(errors_s.mean(axis=1)).max(), np.abs(errors_s).max()
+    seen = f"the edges of pulses are off by {mean_s * 1e6:.2f} us on average, and {worst_s * 1e6:.2f} us at most"
+    # An edge is the sum of ten points, and the margin is that of the mean of forty.
+    tolerance_s, margin_s = rig.bench.loopback.delay_tolerance_s, 20 * DWELL_S * _margin(envelopes[:, _PLATEAU])
+    require(mean_s < tolerance_s + margin_s and worst_s < tolerance_s + margin_s * np.sqrt(_REPEATS), seen)
     return seen
 
 
@@ -82,5 +83,6 @@ def _echoed(rig: Rig, scale: complex, offset_hz: float = 0.0) -> np.ndarray:
     return points
 
 
-def _margin(repeats: np.ndarray) -> float:
-    return _STANDARD_ERRORS * float(repeats.std(ddof=1)) / np.sqrt(len(repeats))
+def _margin(plateaus: np.ndarray) -> float:
+    """How far noise could move the mean of these points. Drift and jitter between the repeats earn no margin."""
+    return _STANDARD_ERRORS * float(np.diff(plateaus).std()) / np.sqrt(2 * plateaus.size)

@@ -147,16 +147,18 @@ class BridgedConsole(Console):
         """Send once, and wait for the answer until it is time to send again."""
         wire = self._wire = self._wire or self._connect()
         try:
-            self._sent_s = time.monotonic()
+            self._sent_s = quiet_s = time.monotonic()
             wire.send(packet)
-            while time.monotonic() - self._sent_s < self._resend_s:
+            while time.monotonic() - quiet_s < self._resend_s and quiet_s - self._sent_s < self._resend_s:
                 answer = link.unpack(wire.receive(_SLICE_S))
-                if not answer or (answer.session, answer.number) != (self._session, self._number):
+                if not answer or answer.session != self._session:
                     continue
-                if answer.body is None:
+                if answer.number != self._number:
+                    quiet_s = time.monotonic()  # The link is slow, not lossy: more repeats would clog it.
+                elif answer.body is None:
                     versions = f"version {answer.version} of the link protocol, and this host version {link.VERSION}"
                     return link.Refused("protocol", f"it speaks {versions}; install the same release on both")
-                if isinstance(answer.body, link.Reply):
+                elif isinstance(answer.body, link.Reply):
                     return answer.body
         except ConsoleError:
             self._hang_up()  # The session outlives the connection: the next attempt makes a new one.

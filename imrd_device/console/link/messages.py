@@ -10,7 +10,7 @@ from imrd_device.console.interface import Identity
 from imrd_device.program.words import MAX_WORDS
 
 VERSION = 1
-MAX_PAYLOAD_BYTES = 1 << 19
+MAX_PAYLOAD_BYTES = 1 << 16
 MAX_PACKET_BYTES = MAX_PAYLOAD_BYTES + 1024
 MAX_PROGRAM_BYTES = 4 * MAX_WORDS
 

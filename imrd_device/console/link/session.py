@@ -72,7 +72,7 @@ class Sessions:
         if packet is None or isinstance(packet.body, link.Reply):
             return None
         reply = self._route(packet, now_s)
-        return reply and link.pack(packet.session, packet.number, reply)
+        return link.pack(packet.session, packet.number, reply) if reply else None
 
     def _route(self, packet: link.Packet[Message | None], now_s: float) -> Message | None:
         request = packet.body

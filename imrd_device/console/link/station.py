@@ -19,6 +19,7 @@ from imrd_device.core.errors import ConsoleError, ImrdError, InputError
 _log = logging.getLogger(__name__)
 _MAX_BUFFER_BYTES = 1 << 28
 _FETCH_WAIT_S = 0.004
+_MAX_TEXT = 2000
 
 
 @dataclass
@@ -152,4 +153,4 @@ def _reply_of(job: Callable[[], Message]) -> Message:
         return job()
     except Exception as error:
         _log.error("%s", error, exc_info=not isinstance(error, ImrdError))
-        return link.Refused("input" if isinstance(error, InputError) else "console", str(error)[:8000])
+        return link.Refused("input" if isinstance(error, InputError) else "console", str(error)[:_MAX_TEXT])

@@ -7,6 +7,11 @@ from contextlib import suppress
 from imrd_device.console.address import Address
 from imrd_device.core.errors import ConsoleError
 
+_CAUSES: dict[type, str] = {
+    ConnectionRefusedError: "nothing listens on that port: start the MaRCoS server on the board",
+    socket.gaierror: "that host name is unknown: check its spelling, or give the IP address",
+}
+
 
 class ConnectionLostError(ConsoleError):
     """The other end closed or reset a connection that had been made."""
@@ -18,10 +23,7 @@ class TcpWire:
         try:
             self._socket = socket.create_connection((address.place, address.port), timeout_s)
         except (OSError, UnicodeError) as error:
-            cause = {
-                ConnectionRefusedError: "nothing listens on that port: start the MaRCoS server on the board",
-                socket.gaierror: "that host name is unknown: check its spelling, or give the IP address",
-            }.get(type(error), "check the board's power, its cable and its address")
+            cause = _CAUSES.get(type(error), "check the board's power, its cable and its address")
             raise ConsoleError(f"cannot connect to {address} ({error}); {cause}") from error
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 

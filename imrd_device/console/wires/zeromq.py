@@ -13,6 +13,7 @@ from imrd_device.console.wires import keys
 from imrd_device.core.errors import ConsoleError, InputError
 
 _log = logging.getLogger(__name__)
+_DOMAIN = "imrd"
 
 
 class _ZmqWire:
@@ -88,9 +89,9 @@ class ZmqBridgeWire(_ZmqWire):
         self._authenticator = ThreadAuthenticator(self._context)
         if folder:
             self._authenticator.start()
-            self._authenticator.configure_curve_callback(credentials_provider=_AllowList(folder))
+            self._authenticator.configure_curve_callback(_DOMAIN, _AllowList(folder))
             self._socket.curve_secretkey, self._socket.curve_server = secret, True
-            self._socket.zap_domain = b"imrd"
+            self._socket.zap_domain = _DOMAIN.encode()
         try:
             self._socket.bind(self._endpoint)
         except zmq.ZMQError as error:
