@@ -46,6 +46,7 @@ def plain_pulseq(text: str, origin: str) -> str:
         raise InputError(f"{origin} has two {max(names, key=names.count)} sections; keep one sequence in a file")
     minor = _minor_version(sections, origin)
     _check_tables(sections, minor, origin)
+    _check_shapes(sections.get("[SHAPES]", []), minor, origin)
     _check_extensions(sections, origin)
 
     sections["[BLOCKS]"] = [line.rpartition(" ")[0] + " 0" for line in sections["[BLOCKS]"]]
@@ -99,14 +100,37 @@ def _check_tables(sections: Sections, minor: int, origin: str) -> None:
             if (identifier := int(line.partition(" ")[0])) in seen:
                 raise InputError(f"{origin}: {name} has two lines numbered {identifier}; give each its own number")
             seen.add(identifier)
-    shape_line = re.compile(rf"{_NUMBER}|(?:shape_id|num_samples) \d{{1,12}}")
-    if wrong := next((line for line in sections.get("[SHAPES]", []) if not shape_line.fullmatch(line)), None):
-        raise InputError(
-            f"{origin}: [SHAPES] has the line {wrong!r:.100}; give one number a line, with a decimal point"
-        )
-    n_samples = sum(int(line.split()[1]) for line in sections.get("[SHAPES]", []) if line.startswith("num_samples"))
-    if n_samples > MAX_SHAPE_SAMPLES:
-        raise InputError(f"{origin}: the shapes have {n_samples} samples; the limit is {MAX_SHAPE_SAMPLES}")
+
+
+def _check_shapes(lines: list[str], minor: int, origin: str) -> None:
+    """PyPulseq never returns from a shape that has no samples, and pads a short one with its last value."""
+    stray, *shapes = "\n".join(lines).split("shape_id ")
+    n_in_all = 0
+    for shape in filter(None, [stray, *shapes]):
+        header = re.match(r"(\d{1,9})\nnum_samples (\d{1,12})\n", shape)
+        values = shape[header.end() :].split() if header else []
+        if not header or not values or not all(map(re.compile(_NUMBER).fullmatch, values)):
+            raise InputError(
+                f"{origin}: the shape that begins {shape!r:.40} is damaged or cut short; it needs shape_id, "
+                "num_samples, then one number a line, with a decimal point"
+            )
+        n_samples = int(header[2])
+        if (n_in_all := n_in_all + n_samples) > MAX_SHAPE_SAMPLES:
+            raise InputError(f"{origin}: the shapes have {n_in_all} samples or more; the limit is {MAX_SHAPE_SAMPLES}")
+        is_packed = len(values) != n_samples or minor < 4
+        if is_packed and _unpacked_length(list(map(float, values))) != n_samples:
+            raise InputError(f"{origin}: shape {header[1]} does not hold its {n_samples} samples; write the file again")
+
+
+def _unpacked_length(packed: list[float]) -> float:
+    """A value that comes twice is followed by the number of its further repeats."""
+    n_samples, index = 0.0, 0
+    while index < len(packed):
+        if index + 2 < len(packed) and packed[index] == packed[index + 1]:
+            n_samples, index = n_samples + 2 + abs(packed[index + 2]) // 1, index + 3
+        else:
+            n_samples, index = n_samples + 1, index + 1
+    return n_samples
 
 
 def _check_extensions(sections: Sections, origin: str) -> None:

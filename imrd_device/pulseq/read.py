@@ -21,7 +21,7 @@ ROUNDING_S = 2e-9
 
 _COLUMN = {"rf": 1, "gx": 2, "gy": 3, "gz": 4, "adc": 5}
 # What PyPulseq raises for a file that is cut short or refers to something that it lacks.
-_DAMAGE = (LookupError, ValueError, TypeError, RuntimeError, ArithmeticError, AttributeError)
+_DAMAGE = (LookupError, ValueError, TypeError, RuntimeError, ArithmeticError, AttributeError, AssertionError)
 
 
 def read_pulseq(path: Path, larmor_hz: float | None = None) -> Timeline:
