@@ -56,13 +56,17 @@ class Anatomy:
         *,
         masks: Iterable[str | Path] = (),
         n_procedural: int | None = None,
+        first_procedural: int = 0,
     ) -> None:
         files = find_images(paths)
         n_procedural = N_PROCEDURAL * (not files) if n_procedural is None else n_procedural
-        self.subjects: tuple[Subject, ...] = (*files, *range(n_procedural))
+        self.subjects: tuple[Subject, ...] = (*files, *range(first_procedural, first_procedural + n_procedural))
         self.sample = sample
         self.masks = find_images(masks)
         self.versions = {source: fingerprint(source) for source in (*self.subjects, *self.masks)}
+
+    def __repr__(self) -> str:
+        return f"Anatomy({self.sample}, {[self.versions[source] for source in (*self.subjects, *self.masks)]})"
 
     @property
     def names(self) -> list[str]:

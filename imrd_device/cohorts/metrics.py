@@ -7,7 +7,7 @@ import numpy as np
 
 from imrd_device.decide.decision import Decision
 
-N_RESAMPLES = 300
+N_RESAMPLES = 200
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,10 +12,10 @@ from imrd_device.cohorts.noise import complex_noise
 from imrd_device.cohorts.signals import SignalMaker
 from imrd_device.phantoms.fields import random_b0_hz, random_b1
 from imrd_device.scanner.profile import Scanner
+from imrd_device.scanner.simulation import NOISE_DWELL_S
 from imrd_device.scanner.tissues import TissueTable, load_tissues
 from imrd_device.sequence.timeline import Timeline
 
-REFERENCE_DWELL_S = 0.5e-3
 _POINTS_PER_BATCH = 200_000
 
 
@@ -100,7 +100,7 @@ class Cohort:
             dwell_s = (
                 np.repeat(readouts.dwell_s, readouts.n_points) if np.ptp(readouts.dwell_s) else readouts.dwell_s[0]
             )
-            reference = volumes_ml @ table.values("pd", names=names) * np.sqrt(REFERENCE_DWELL_S / dwell_s)
+            reference = volumes_ml @ table.values("pd", names=names) * np.sqrt(NOISE_DWELL_S / dwell_s)
         noise_sd = reference / (self.snr or self.scanner.simulation.snr)
         modelled_ml = volumes_ml[:, [names.index(name) for name in table.modelled]]
         return Batch(cases, clean, noise_sd, modelled_ml, volumes_ml[:, names.index(table.target)])

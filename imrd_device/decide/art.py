@@ -3,20 +3,20 @@
 import numpy as np
 
 from imrd_device.core.jit import kernel
-from imrd_device.decide.signal_model import SignalModel
-from imrd_device.decide.subspace import Subspace
+from imrd_device.decide.physics import Physics
 
 _N_UPDATES = 400_000
 _LAST_RELAXATION = 1e-3
 
 
-def art_amounts(subspace: Subspace, model: SignalModel, coefficients: np.ndarray) -> np.ndarray:
-    """Each tissue's amount, from the points with the least spatial encoding. `coefficients` have their phase removed."""
+def art_share(coefficients: np.ndarray, physics: Physics) -> float:
+    """The target's share of the sample, from the points with the least encoding. `coefficients` are over the scale."""
+    subspace, model = physics.subspace, physics.signal_model
     basis = subspace.basis[subspace.centre % len(subspace.basis)].astype(float)
     curves = model.curves(np.zeros((len(model.tissues), 2)))[subspace.centre]
     # Neighbouring points are nearly the same equation, so taking them in order would converge slowly.
     basis = basis[:, np.random.default_rng(0).permutation(basis.shape[1])]
-    return _kaczmarz(basis.T @ curves.T, coefficients[subspace.centre].real @ basis)
+    return float(_kaczmarz(basis.T @ curves.T, coefficients[subspace.centre].real @ basis)[model.target])
 
 
 @kernel

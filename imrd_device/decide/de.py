@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from imrd_device.decide.physics import Physics
 from imrd_device.decide.signal_model import SignalModel
-from imrd_device.decide.subspace import Subspace
 
 _SEARCHED_SDS = 3.5
 _LARGEST_SHARE = 1.2
@@ -11,13 +11,14 @@ _MEMBERS_PER_UNKNOWN = 4
 _GENERATIONS = 800
 
 
-def de_amounts(subspace: Subspace, model: SignalModel, coefficients: np.ndarray) -> np.ndarray:
-    """Each tissue's share of the sample, from the points with the least spatial encoding.
+def de_share(coefficients: np.ndarray, physics: Physics) -> float:
+    """The target's share of the sample, from the points with the least spatial encoding.
 
     `coefficients` are divided by the scan's scale. Relaxation times have bounds but no prior.
     """
     from scipy.optimize import differential_evolution
 
+    subspace, model = physics.subspace, physics.signal_model
     n = len(model.tissues)
     column = SignalModel(model.tissues, model.target, model.polynomials[subspace.centre, None].astype(float))
     data = coefficients[subspace.centre].real
@@ -37,4 +38,4 @@ def de_amounts(subspace: Subspace, model: SignalModel, coefficients: np.ndarray)
         vectorized=True,
         seed=0,
     )
-    return best.x[:n]
+    return float(best.x[model.target])

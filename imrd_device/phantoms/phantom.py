@@ -19,6 +19,7 @@ CSF, GREY, WHITE, LESION, FAT, MUSCLE = range(1, 7)
 SLICE_PIXEL_M = 0.30 / 362
 """The paper draws each 0.5 mm voxel as a cube of this size, so that x spans 30 cm. Every slice has this grid."""
 SLICE_TRUE_PIXEL_MM = 0.5
+HEAD_VOXEL_MM = 2.0
 
 
 @dataclass(frozen=True, eq=False)

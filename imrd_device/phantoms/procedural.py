@@ -3,9 +3,17 @@
 import numpy as np
 
 from imrd_device.phantoms.lesions import add_lesions
-from imrd_device.phantoms.phantom import CSF, FAT, GREY, MUSCLE, SLICE_PIXEL_M, SLICE_TRUE_PIXEL_MM, WHITE, Phantom
-
-HEAD_VOXEL_MM = 2.0
+from imrd_device.phantoms.phantom import (
+    CSF,
+    FAT,
+    GREY,
+    HEAD_VOXEL_MM,
+    MUSCLE,
+    SLICE_PIXEL_M,
+    SLICE_TRUE_PIXEL_MM,
+    WHITE,
+    Phantom,
+)
 
 # From the cerebellum (0) to the crown (1): half-width and half-length in true mm, CSF share, white matter share.
 _BY_HEIGHT = np.array(

@@ -8,11 +8,10 @@ import numpy as np
 from imrd_device.core.errors import InputError
 from imrd_device.phantoms.images import read_image
 from imrd_device.phantoms.label_table import tissue_lookup
-from imrd_device.phantoms.phantom import FAT, MUSCLE, SLICE_TRUE_PIXEL_MM, WHITE, Phantom
+from imrd_device.phantoms.phantom import FAT, HEAD_VOXEL_MM, MUSCLE, SLICE_TRUE_PIXEL_MM, WHITE, Phantom
 
 MIN_WHITE_MM2 = 1000.0
 """A slice with less white matter than this (4,000 of BrainWeb's voxels) is too near the brain's edge to use."""
-HEAD_VOXEL_MM = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +53,7 @@ class LabelVolume:
         return Phantom(labels, names=self.names, to_world_mm=self.to_world_mm @ to_source)
 
     def head(self) -> Phantom:
-        """Everything in the volume at true size, in voxels of 1 mm or its own if those are larger."""
+        """Everything in the volume at true size, in voxels of 2 mm or its own if those are larger."""
         step = np.maximum(HEAD_VOXEL_MM / self.voxel_mm, 1)
         labels, to_source = _resampled(self.labels, step)
         x_m, y_m, z_m = (self.voxel_mm * step * 1e-3).tolist()
