@@ -38,15 +38,16 @@ def on_x(t_s, t_per_m):
     return Gradient(np.array(t_s), np.array(t_per_m) * GAMMA_HZ_PER_T), Gradient(), Gradient()
 
 
-def test_pulses_keep_their_time_and_area():
-    timeline = SPOKE.timeline()
-    program, outputs, played = play(timeline)
-    np.testing.assert_allclose(
-        played.pulses.start_s - program.origin_s, timeline.pulses.start_s, rtol=0, atol=TICK_S / 2
-    )
-    flip_rad, wanted_rad = (2 * np.pi * pulses.b1_hz * pulses.duration_s for pulses in (played.pulses, timeline.pulses))
-    assert np.abs(flip_rad - wanted_rad).max() == pytest.approx(program.report.flip_error_rad, rel=1e-3)
-    assert program.report.flip_error_rad < 1.7e-4  # Half a step of the DAC.
+def test_pulses_keep_their_time_and_area_even_at_a_few_dac_steps():
+    flips_rad = np.pi / 180 * np.array([180, 0.37, 2.1j, -33, 10 + 7j])
+    pulses = Pulses.of(1e-3 + 7.77e-3 * np.arange(5), 60e-6, flips_rad / (2 * np.pi * 60e-6))
+    program, outputs, played = play(Timeline(pulses, NO_READOUTS, 0.05))
+    edges_s = np.array(outputs.tx().spans(outputs.end_cycle)) * TICK_S - program.origin_s
+    np.testing.assert_allclose(edges_s, [pulses.start_s, pulses.start_s + 60e-6], rtol=0, atol=TICK_S / 2)
+    firsts = np.searchsorted(played.pulses.start_s, pulses.start_s)
+    played_rad = np.add.reduceat(2 * np.pi * played.pulses.b1_hz * played.pulses.duration_s, firsts)
+    np.testing.assert_allclose(played_rad, flips_rad, rtol=2e-5)
+    assert np.abs(played_rad - flips_rad).max() == pytest.approx(program.report.flip_error_rad, rel=1e-3)
     assert outputs.lo_step(0).values[-1] == 53_582_234
     assert np.diff(outputs.stop_cycles).max() * TICK_S < 1.001e-3
 
@@ -88,7 +89,7 @@ def test_any_waveforms_on_three_axes_with_shims_are_safe_and_keep_their_moments(
 
 
 def test_4000_echoes_fit_in_memory_and_keep_clear_of_the_dead_time():
-    program, outputs, _ = play(EchoTrain(name="long", trains=(Train(echoes=4000),)).timeline())
+    program, outputs, _ = play(EchoTrain(name="long", trains=(Train(echoes=4000, refocus_deg=(170, 60)),)).timeline())
     assert len(program.words) <= MEMORY_WORDS
     assert program.report.stop_within_s <= 1e-3
     (rf_starts, rf_ends), (opens, closes) = outputs.tx().spans(outputs.end_cycle), outputs.gates()
@@ -101,8 +102,9 @@ def test_frequency_offsets_retune_the_oscillator_and_keep_the_phases():
     for conjugate in (False, True):
         scanner = replace(SCANNER, rf=Transmitter(conjugate=conjugate))
         _, _, played = play(Timeline(pulses, NO_READOUTS, 0.01), scanner)
-        np.testing.assert_allclose(played.pulses.offset_hz, pulses.offset_hz, atol=0.03)
-        np.testing.assert_allclose(played.pulses.b1_hz, pulses.b1_hz, rtol=3e-3)
+        firsts = np.searchsorted(played.pulses.start_s, pulses.start_s)
+        np.testing.assert_allclose(played.pulses.offset_hz[firsts], pulses.offset_hz, atol=0.03)
+        np.testing.assert_allclose(played.pulses.b1_hz[firsts], pulses.b1_hz, rtol=3e-3)
 
 
 def test_the_shift_word_precedes_the_rate_when_the_profile_asks():
