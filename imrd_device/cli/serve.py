@@ -19,14 +19,15 @@ def command(*, console: str | None = None, listen: str = "zmq://127.0.0.1:5555",
     scanner
         The profile whose limits the bridge enforces: a shipped name or a TOML file.
     """
-    from imrd_device.core.config import default_console, default_scanner
+    from imrd_device.core.config import DEFAULT_SCANNER, default_console, load_defaults
     from imrd_device.scanner.profile import load_scanner
     from imrd_device.scanning.serve import make_server
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("imrd_device").setLevel(logging.INFO)
-    profile = load_scanner(scanner or default_scanner())
+    chosen = scanner or load_defaults().scanner
+    profile = load_scanner(chosen) if chosen else None
     server, address = make_server(console or default_console(), listen, profile)
     with suppress(KeyboardInterrupt), closing(server):
-        print(f"Ready: scanner '{profile.name}' on {address}", flush=True)
+        print(f"Ready: scanner '{profile.name if profile else DEFAULT_SCANNER}' on {address}", flush=True)
         server.serve_forever()

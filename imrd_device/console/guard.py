@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 import msgspec
@@ -98,7 +98,7 @@ class GuardedConsole(Console):
             self._stop()
 
     def close(self) -> None:
-        with uninterrupted(), self._cleanup:
+        with self._cleanup, uninterrupted():
             try:
                 if self._chunks:
                     self._stop()
@@ -150,13 +150,16 @@ class GuardedConsole(Console):
                 failures: list[str] = []
                 switching_off = threading.Thread(target=self._switch_off, args=(failures,))
                 if self._interlock:
-                    switching_off.start()
+                    with suppress(RuntimeError):  # Some Pythons start no thread while they exit.
+                        switching_off.start()
                 with _noting(failures):
                     self._bare.stop()
                 if chunks:
                     chunks.close()
-                if self._interlock:
+                if switching_off.ident:
                     switching_off.join()
+                else:
+                    self._switch_off(failures)
             _confirm(failures, after)
 
     def _switch_off(self, failures: list[str]) -> list[str]:

@@ -13,7 +13,11 @@ _QUIT_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP
 @contextmanager
 def _handled(numbers: Iterable[int], handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
     in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handler) for number in numbers if in_main_thread}
+    previous = {
+        number: signal.signal(number, handler)
+        for number in numbers
+        if in_main_thread and signal.getsignal(number) is not None
+    }
     try:
         yield
     finally:

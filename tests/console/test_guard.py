@@ -182,3 +182,10 @@ def test_only_a_physical_console_opens_a_real_interlock(tuned, tmp_path):
         assert not console.identity.interlocked
     with pytest.raises(ConsoleError, match="no such port"):
         GuardedConsole(Scripted(physical=True), profile)
+
+
+def test_signal_handlers_are_left_as_they_were_found(scanner):
+    previous = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with GuardedConsole(Scripted(), scanner):
+        assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+    assert signal.signal(signal.SIGTERM, previous) == signal.SIG_DFL

@@ -151,3 +151,18 @@ def test_the_same_seeded_scan_gives_the_same_volume_on_all_four_links(imrd):
     for link in LINKS:
         with served(url, load_scanner("ideal"), link) as (address, _):
             assert volume_ml(address) == direct_ml
+
+
+@pytest.mark.skipif(signal.getsignal(signal.SIGHUP) == signal.SIG_IGN, reason="running under nohup")
+def test_a_bridge_that_loses_its_terminal_stops_the_scan(serve, scanner, train, spawn):
+    url, board = serve("marcos", "realtime=1")
+    arguments = ["serve", "--console", url, "--listen", "zmq://:0", "--scanner", "ideal"]
+    bridge = spawn("-c", "from imrd_device.cli.main import main; main()", *arguments)
+    with open_console(bridge.stdout.readline().split()[-1] + "?timeout_s=1", scanner) as console:
+        chunks = console.run(train(50, 1.0))
+        next(chunk for chunk in chunks if len(chunk.counts))
+        bridge.send_signal(signal.SIGHUP)
+        bridge.wait(30)
+        assert board.outputs_at_zero
+        with pytest.raises(ConsoleError, match=r"(?s)OUTPUTS MAY STILL BE ON.*no answer"):
+            list(chunks)

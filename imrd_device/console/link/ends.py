@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from imrd_device.console.address import Address
 from imrd_device.console.interface import Console
-from imrd_device.console.interrupts import uninterrupted
+from imrd_device.console.interrupts import uninterrupted, unwinding_on_signals
 from imrd_device.console.link.framing import FramedWire
 from imrd_device.console.link.host import BridgedConsole
 from imrd_device.console.link.messages import MAX_PACKET_BYTES, MAX_PAYLOAD_BYTES
@@ -63,9 +63,10 @@ class Bridge:
     def serve_forever(self) -> None:
         """However this ends, the console is stopped and the link closed."""
         try:
-            while not self._closing.is_set():
-                if reply := self._sessions.answer(self._wire.receive(_TICK_S), time.monotonic()):
-                    self._wire.send(reply)
+            with unwinding_on_signals():
+                while not self._closing.is_set():
+                    if reply := self._sessions.answer(self._wire.receive(_TICK_S), time.monotonic()):
+                        self._wire.send(reply)
         finally:
             with uninterrupted():
                 self._wire.close()

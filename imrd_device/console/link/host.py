@@ -1,5 +1,6 @@
 """The host's side of the link protocol: a console that is behind a bridge."""
 
+import logging
 import math
 import secrets
 import threading
@@ -19,6 +20,7 @@ from imrd_device.core.errors import ConsoleError, InputError
 
 R = TypeVar("R", bound=Message)
 
+_log = logging.getLogger(__name__)
 _SLICE_S = 0.01
 _MAX_WORK_S = 120.0
 _MAX_WAIT_FOR_OWNER_S = 2.5
@@ -88,9 +90,10 @@ class BridgedConsole(Console):
             if not self._silent:
                 self._ask(link.Bye(), link.Ok)
         except ConsoleError:
-            # A goodbye that is lost spoils nothing: no program is running, and the watchdog frees the console.
             if not self._silent:
                 raise
+            # No program is running, so a goodbye that is lost spoils no scan.
+            _log.warning("%s did not confirm that the amplifiers are off; its watchdog should see to it", self._name)
         finally:
             with self._turn:
                 self._hang_up()

@@ -10,6 +10,7 @@ import numpy as np
 
 from imrd_device.console.address import Address
 from imrd_device.console.interface import Chunk, Console, Identity
+from imrd_device.console.interrupts import uninterrupted
 from imrd_device.console.marcos import messages, outputs
 from imrd_device.console.marcos.connection import Connection, require_no_errors
 from imrd_device.console.marcos.status import FINISHED, IDLE, PREPARING, Status
@@ -71,6 +72,7 @@ class MarcosConsole(Console):
             raise self._explained(error) from error
         self._has_run = True
 
+    @uninterrupted()
     def stop(self) -> None:
         if (remaining_s := self._run_end_s - time.monotonic()) > 0.1 and self.identity.realtime:
             _log.warning("A blocking run cannot be aborted: the outputs go to zero in %.1f s at most", remaining_s)
@@ -108,8 +110,7 @@ class MarcosConsole(Console):
 
     def _polled(self, words: np.ndarray) -> Generator[Chunk, None, None]:
         ask = self._connection.ask
-        if ask(mar_mem=words.astype("<u4").tobytes()).results.mar_mem:
-            raise ConsoleError("the MaRCoS server did not load the program")
+        ask(mar_mem=words.astype("<u4").tobytes())
         longest_wait = int((words[words >> 24 == WAIT] & 0xFFFFFF).max(initial=0))
         patience_s = self._connection.timeout_s + self._time_for(longest_wait)
         ask(ctrl=1)

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 
+from msgspec.structs import astuple
+
 from imrd_device.console.interrupts import uninterrupted
 from imrd_device.console.marcos.messages import Commands, Reply, ReplyReader, encode_request
 from imrd_device.console.wires.wire import Wire
@@ -87,5 +89,5 @@ class Connection:
 
 
 def require_no_errors(reply: Reply) -> None:
-    if reply.errors:
-        raise ConsoleError(f"the MaRCoS server reported: {'; '.join(reply.errors)}")
+    if reply.errors or -1 in astuple(reply.results):
+        raise ConsoleError(f"the MaRCoS server reported: {'; '.join(reply.errors) or 'a command failed'}")

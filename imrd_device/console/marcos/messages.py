@@ -32,7 +32,6 @@ class Results(msgspec.Struct, forbid_unknown_fields=True):
     ctrl: int | None = None
     direct: int | None = None
     mar_mem: int | None = None
-    regrd: Register | None = None
     regstatus: Annotated[list[Register], Meta(min_length=7, max_length=7)] | None = None
     read_rx: _Samples | int | None = None
     run_seq: _Samples | int | None = None

@@ -29,7 +29,7 @@ def stop_outputs(connection: Connection, gradients: Gradients, patience_s: float
     """Halt the sequencer, zero every output and drain the FIFOs. Raises ConsoleError unless each step is confirmed.
 
     The outputs cannot be read back. What is confirmed is that the sequencer was idle, so that it took each write,
-    that the write arrived unchanged, and that no queue or serialiser lost or still holds one.
+    and that no queue or serialiser lost or still holds one.
     """
     # A halt freezes the outputs, perhaps within a pulse, so the request that halts also closes the TX gate.
     deadline_s = time.monotonic() + patience_s
@@ -69,10 +69,8 @@ def _send_gradient_words(connection: Connection, gradients: Gradients, words: It
 
 
 def _write(connection: Connection, buffer: int, value: int) -> None:
-    word = buffer << 24 | value
-    reply = connection.ask(direct=word, regrd=2, regstatus=0)
-    status = Status.of(reply)
-    if reply.results.regrd != word or status.state != IDLE or status.overflowed:
+    status = Status.of(connection.ask(direct=buffer << 24 | value, regstatus=0))
+    if status.state != IDLE or status.overflowed:
         raise ConsoleError(f"the console did not take a direct write to buffer {buffer}")
 
 

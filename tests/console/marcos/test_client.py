@@ -123,3 +123,9 @@ def test_a_server_that_dies_at_the_first_run_points_to_the_image(serve, tuned, t
 def test_no_server(scanner, dead_port):
     with pytest.raises(ConsoleError, match="start the MaRCoS server"):
         open_console(f"marcos://127.0.0.1:{dead_port}", scanner)
+
+
+def test_a_bridge_assumes_no_profile_for_a_physical_console(serve, imrd, monkeypatch):
+    monkeypatch.setattr(Commands, "_identify", lambda *_: "hardware")
+    status, _, message = imrd("serve", "--console", serve("marcos")[0], "--listen", "zmq://:0")
+    assert status == 2 and "--scanner" in message
