@@ -68,6 +68,11 @@ class Summary(msgspec.Struct, frozen=True):
     ending: Ending
 
 
+def encode(value: object) -> bytes:
+    """JSON. Values that a script computed may be NumPy scalars."""
+    return msgspec.json.encode(value, enc_hook=np.generic.item)
+
+
 @dataclass(frozen=True, eq=False)
 class Record:
     header: Header

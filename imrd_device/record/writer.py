@@ -7,11 +7,10 @@ from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from imrd_device.core.errors import ImrdError, InputError
-from imrd_device.record.content import COUNTS, POINT, WORD, Ending, Header
+from imrd_device.record.content import COUNTS, POINT, WORD, Ending, Header, encode
 from imrd_device.record.frames import CRC_BYTES, SIGNATURE, Tag, pack
 
 _SPARE_BYTES = 1_000_000
@@ -40,7 +39,7 @@ class RecordWriter:
         self._file = file
 
     def begin(self, header: Header, words: np.ndarray, readouts: np.ndarray) -> None:
-        frames = [(Tag.HEADER, msgspec.json.encode(header)), (Tag.WORDS, words.astype(WORD).tobytes())]
+        frames = [(Tag.HEADER, encode(header)), (Tag.WORDS, words.astype(WORD).tobytes())]
         self._write(SIGNATURE + pack(SIGNATURE, *frames, (Tag.READOUTS, readouts.tobytes())))
 
     def append(self, counts: np.ndarray, points: np.ndarray) -> None:
@@ -49,7 +48,7 @@ class RecordWriter:
         self._append(*((tag, values.tobytes()) for tag, values in frames if len(values)))
 
     def finish(self, ending: Ending) -> None:
-        self._append((Tag.ENDING, msgspec.json.encode(ending)))
+        self._append((Tag.ENDING, encode(ending)))
         os.fsync(self._file.fileno())
 
     def _append(self, *frames: tuple[Tag, bytes]) -> None:

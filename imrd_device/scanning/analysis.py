@@ -6,14 +6,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from imrd_device.core.errors import InputError
 from imrd_device.decide.decider import Decider, load_decider
 from imrd_device.decide.decision import Estimator
 from imrd_device.export.signals import SignalFile, open_signals
-from imrd_device.record.content import Ending, Header
+from imrd_device.record.content import Ending, Header, encode
 from imrd_device.scanner.profile import Scanner, load_scanner
 from imrd_device.scanning.average import Average
 from imrd_device.scanning.models import model_beside, recorded_model
@@ -118,7 +117,7 @@ class Analyzer:
 
     def _load(self, protocol: Protocol, scanner: Scanner, estimator: Estimator, model: Path | None) -> _Setup:
         # Re-centring gives each record its own frequency, which no decision depends on.
-        key = msgspec.json.encode([protocol, replace(scanner, larmor_hz=0), estimator, str(model)])
+        key = encode([protocol, replace(scanner, larmor_hz=0), estimator, str(model)])
         if key not in self._loaded:
             check_field(protocol, scanner)
             if len(self._loaded) == _MOST_LOADED:

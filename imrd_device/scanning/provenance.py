@@ -5,16 +5,20 @@ import unicodedata
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from imrd_device.core.errors import InputError
+from imrd_device.core.validation import validate
 from imrd_device.program.compiler import Program
-from imrd_device.record.content import READOUT
+from imrd_device.record.content import READOUT, encode
 from imrd_device.scanner.connection import ConsoleSettings, InterlockSettings
 from imrd_device.scanner.profile import Scanner
-from imrd_device.scanner.tissues import load_tissues
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 MAX_SUBJECT_CHARACTERS = 64
 MAX_NOTE_CHARACTERS = 4000
@@ -38,11 +42,15 @@ def _is_control(character: str) -> bool:
     return unicodedata.category(character) in ("Cc", "Cs") and character not in "\t\r\n"
 
 
+def checked(settings: S) -> S:
+    """Settings as they will read back from a record. Those made in Python have not been validated before."""
+    return validate(msgspec.json.decode(encode(settings)), type(settings), type(settings).__name__)
+
+
 def portable(scanner: Scanner) -> Scanner:
-    """The profile with its tissue table inline, and without ports or paths."""
+    """The profile without ports or paths."""
     return replace(
         scanner,
-        tissues=load_tissues(scanner.tissues),
         console=ConsoleSettings(),
         interlock=InterlockSettings(),
         simulation=replace(scanner.simulation, b0_map=Path(scanner.simulation.b0_map).name),

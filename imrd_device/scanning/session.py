@@ -26,6 +26,7 @@ from imrd_device.pulseq.source import load_timeline
 from imrd_device.record.content import Ending, Header
 from imrd_device.record.folder import new_record_path
 from imrd_device.record.writer import check_destination, recording
+from imrd_device.scanner.tissues import load_tissues
 from imrd_device.scanning import provenance
 from imrd_device.scanning.average import Average
 from imrd_device.scanning.connect import open_console
@@ -53,13 +54,14 @@ class Session:
         calibration: str | Path | None = None,
         progress: Progress = silent,
     ) -> None:
-        source, self._scanner = pair(protocol, scanner)
+        source, profile = pair(protocol, scanner)
+        self._scanner = provenance.checked(replace(profile, tissues=load_tissues(profile.tissues)))
         self._scanner_was_chosen = bool(scanner or load_defaults().scanner)
         self._url = console or default_console()
         self._calibration_path = Path(calibration) if calibration else None
         self._progress = progress
-        self._average = Average()
-        self._protocol = None if is_pulseq(source) else load_protocol(source)
+        self._subject, self._average = "", Average()
+        self._protocol = None if is_pulseq(source) else provenance.checked(load_protocol(source))
         self._name = self._protocol.name if self._protocol else Path(str(source)).name
         self._timeline = self._protocol.timeline() if self._protocol else load_timeline(str(source), self._scanner)
         self._decider = None
@@ -77,7 +79,7 @@ class Session:
                 raise InputError("this console is physical, so its limits cannot be assumed: give --scanner PROFILE")
             self._calibration = current_calibration(self._scanner, self._url, identity, self._calibration_path)
             if self._calibration and not self._calibration.expired:
-                self._scanner = self._calibration.apply(self._scanner)
+                self._scanner = provenance.checked(self._calibration.apply(self._scanner))
                 self._compile()
             self._close = stack.pop_all().close
         return self
@@ -105,11 +107,13 @@ class Session:
             latency_s = time.perf_counter() - last_sample_s
             if writer:
                 writer.finish(Ending("complete", faults, decision))
+        if subject != self._subject:
+            self._subject, self._average = subject, Average()
         self._average.add(preprocessor.signal, faults)
         return Result.of(decision, faults, **self._origin, file=path and str(path), latency_s=latency_s)
 
     def average(self) -> Result:
-        """The decision on the mean of this session's scans."""
+        """The decision on the mean of this session's scans since the subject last changed."""
         if not (self._decider and self._average.n_scans):
             raise InputError("there is nothing to average: scan with a protocol first")
         decision = self._decider.decide(self._average.signal, self._average.faults)

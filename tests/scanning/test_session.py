@@ -97,6 +97,7 @@ def test_options_beat_the_environment_which_beats_the_config_file(monkeypatch, t
     [
         ({"protocol": "gradientless", "scanner": "physio1"}, "echo-train"),
         ({"out": "exists.imrd"}, "never overwritten"),
+        ({"scanner": replace(load_scanner("physio1"), larmor_hz=np.float64(3.066))}, "larmor_hz is 3.066"),
         ({"out": "a.npz"}, "imrd export"),
         ({"subject": "x" * 65}, "limit is 64"),
         ({"note": "\x1b[2J"}, "control character"),
@@ -210,6 +211,8 @@ def test_averaging_raises_the_snr_as_the_root_of_the_count():
     with Session("gradientless", console=LESION) as session:
         results = [session.scan() for _ in range(4)]
         mean = session.average()
+        session.scan(subject="another")
+        assert session.average().n_averaged == 1
     assert (mean.decision, mean.n_averaged) == ("lesion", 4)
     assert mean.snr == pytest.approx(2 * results[0].snr, rel=0.1)
     assert imrd_device.Analyzer().average([result.file for result in results]) == mean
