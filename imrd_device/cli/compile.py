@@ -1,4 +1,5 @@
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 class _Compiled(NamedTuple):
     words: "np.ndarray"
-    seconds: float
     report: dict[str, Any]
     locate: "Locate"
 
@@ -55,7 +55,7 @@ def command(
 
     _, profile = pair(None if is_event_list(source) else source, scanner)
     with progress_bar() as progress, reporting_compiles(progress):
-        words, seconds, report, locate = (_events if is_event_list(source) else _timeline)(source, profile)
+        (words, report, locate), seconds = _timed(_compiler(source, profile))
         outputs = emulate(words)
         violations = check_outputs(words, outputs, profile)
     if out:
@@ -74,29 +74,31 @@ def command(
         print(f"    - {violation.describe(locate)}")
 
 
-def _events(source: str, scanner: "Scanner") -> _Compiled:
+def _compiler(source: str, scanner: "Scanner") -> Callable[[], _Compiled]:
+    """Reads the source, and returns the computation that is left."""
+    from imrd_device.program.compiler import compile_timeline
     from imrd_device.program.event_compiler import compile_events
-    from imrd_device.program.event_list import EventList, load_event_list
+    from imrd_device.program.event_list import EventList, is_event_list, load_event_list
     from imrd_device.program.safety import program_time
-
-    events = load_event_list(Path(source).expanduser())
-    compile_events(EventList(events.settings, {}), scanner)  # Loads the kernels, which `seconds` leaves out.
-    started_s = time.perf_counter()
-    words, duration_s, stop_within_s = compile_events(events, scanner)
-    seconds = time.perf_counter() - started_s
-    return _Compiled(words, seconds, {"duration_s": duration_s, "stop_within_s": stop_within_s}, program_time)
-
-
-def _timeline(source: str, scanner: "Scanner") -> _Compiled:
-    from imrd_device.program.compiler import compile_timeline, load_kernels
     from imrd_device.pulseq.source import load_timeline
 
-    timeline = load_timeline(source, scanner)
-    load_kernels()
+    loaded = load_event_list(Path(source).expanduser()) if is_event_list(source) else load_timeline(source, scanner)
+
+    def compute() -> _Compiled:
+        if isinstance(loaded, EventList):
+            words, duration_s, stop_within_s = compile_events(loaded, scanner)
+            return _Compiled(words, {"duration_s": duration_s, "stop_within_s": stop_within_s}, program_time)
+        program = compile_timeline(loaded, scanner)
+        return _Compiled(program.words, msgspec.structs.asdict(program.report), program.locate)
+
+    return compute
+
+
+def _timed(compute: Callable[[], _Compiled]) -> tuple[_Compiled, float]:
+    """The first call also loads the kernels, so it is the second that is timed."""
+    compute()
     started_s = time.perf_counter()
-    program = compile_timeline(timeline, scanner)
-    seconds = time.perf_counter() - started_s
-    return _Compiled(program.words, seconds, msgspec.structs.asdict(program.report), program.locate)
+    return compute(), time.perf_counter() - started_s
 
 
 def _describe(report: dict[str, Any]) -> list[str]:
@@ -118,7 +120,8 @@ def _describe(report: dict[str, Any]) -> list[str]:
         *lines,
         f"Points    {report['n_points']:,}",
         f"Rounding  edges by up to {report['edge_error_s'] * 1e9:.2g} ns, "
-        f"the carrier by {report['carrier_error_hz']:+.2g} Hz, flips by up to {report['flip_error_fraction']:.3%}",
+        f"the carrier by {report['carrier_error_hz']:+.2g} Hz, "
+        f"flips by up to {report['flip_error_fraction'] * 100:.2g} %",
         f"Gradient  moment off by up to {report['moment_error_per_m']:.2g} cycles/m at a point, "
         f"and {report['moment_left_per_m']:.2g} at a pulse or the end",
     ]

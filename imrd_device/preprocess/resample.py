@@ -18,7 +18,7 @@ _SERIES = (1, -1 / 4, 13 / 240, -139 / 12096, 479 / 201600)
 _REACH = len(_SERIES) - 1
 _UNDO_CIC = np.sum(
     [
-        factor * np.pad((np.polynomial.Polynomial([1, -2, 1]) ** order).coef, _REACH - order)
+        factor * np.pad(np.atleast_1d(np.poly(np.ones(2 * order))), _REACH - order)
         for order, factor in enumerate(_SERIES)
     ],
     axis=0,

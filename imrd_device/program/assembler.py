@@ -31,7 +31,7 @@ _CYCLE_SHIFT = 22
 LAST_CYCLE = (1 << 63 - _CYCLE_SHIFT) - 2
 _NAMES = sorted(FIELDS, key=FIELDS.__getitem__)
 _TAGS = {name: (number << 16, (1 << FIELDS[name].width) - 1) for number, name in enumerate(_NAMES)}
-_LAYOUT = np.array([(buffer, shift, (1 << width) - 1 << shift) for buffer, shift, width in map(FIELDS.get, _NAMES)])
+_LAYOUT = np.array([(buffer, shift, (1 << width) - 1 << shift) for buffer, shift, width in sorted(FIELDS.values())])
 
 # Buffer 0 goes first: with the gradient board off, clearing buffers 1 and 2 launches nothing.
 _PREAMBLE = np.array([write_word(buffer, 0) for buffer in range(N_BUFFERS)], np.uint32)

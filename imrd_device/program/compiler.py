@@ -14,7 +14,7 @@ from imrd_device.program.receive import compile_readouts
 from imrd_device.program.transmit import compile_pulses
 from imrd_device.program.words import LO_TURN, MEMORY_WORDS, lo_step
 from imrd_device.scanner.profile import Scanner
-from imrd_device.sequence.timeline import Gradient, Pulses, Readouts, Timeline
+from imrd_device.sequence.timeline import Timeline
 
 MOMENT_TOLERANCES_PER_M = (0.002, 0.008, 0.032)
 """The first with which the program fits the console's memory is used, or else the last."""
@@ -93,13 +93,6 @@ def compile_timeline(timeline: Timeline, scanner: Scanner) -> Program:
         moment_left_per_m=moment_errors.at_pulses_per_m,
     )
     return Program(assembly.words, plan, report, timeline, origin / clock_hz)
-
-
-def load_kernels() -> None:
-    """Compile a tiny timeline, so that the next one can be timed."""
-    spoke = Gradient(np.array([1e-3, 2e-3, 3e-3]), np.array([0.0, 1e3, 0.0]))
-    timeline = Timeline(Pulses.of(0, 1e-4, 1e3), Readouts.of(1e-3, 1e-3, 2), 3e-3, (spoke, Gradient(), Gradient()))
-    compile_timeline(timeline, Scanner(name="any", larmor_hz=3e6, field_spread_hz=0))
 
 
 def _check_extent(timeline: Timeline) -> None:

@@ -21,6 +21,7 @@ from imrd_device.program.words import (
     WAIT,
     WAIT_OVERHEAD,
     WRITE,
+    operations,
 )
 
 POWER_ON = State()
@@ -33,7 +34,7 @@ def emulate(words: np.ndarray, state: State = POWER_ON, stop_cycle: int | None =
     outputs are those that were asked for, where the hardware would lose values.
     """
     words = np.asarray(words, np.uint32)
-    operation = (words >> 24).astype(np.uint8)
+    operation = operations(words)
     endings = np.flatnonzero((operation == FINISH) | (operation == ENDLESS_TRIGGER_WAIT))
     n_words = endings[0] if len(endings) else len(words)
     finishes = bool(len(endings) and operation[n_words] == FINISH)

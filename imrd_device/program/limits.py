@@ -15,6 +15,7 @@ from imrd_device.program.words import (
     MIN_DECIMATION,
     TRIGGER_WAIT,
     TX_LATENCY,
+    operations,
 )
 from imrd_device.scanner.profile import Scanner
 
@@ -27,6 +28,7 @@ ENERGY_WINDOW_S = 10.0
 GRADIENT_DUTY_WINDOW_S = 1.0
 FIFO_BUDGET = 14_336
 """The backlog at which a MaRCoS server reports an error."""
+REFILL_WORDS = 32
 REFILL_CYCLES_PER_WORD = 23
 
 _LOST_VALUES = {
@@ -43,25 +45,22 @@ def sequencer(words: np.ndarray, outputs: Outputs) -> Iterator[Finding]:
         yield "length", np.array([0]), f"the program has {len(words)} words; a console takes {MAX_WORDS}. Split it"
     if outputs.finish_cycle is None:
         yield "finish", np.array([outputs.end_cycle]), "the program never reaches a FINISH word. End it with one"
-    operation = words[: len(issue)] >> 24
+    operation = operations(words[: len(issue)])
     triggers = issue[(operation == TRIGGER_WAIT) | (operation == ENDLESS_TRIGGER_WAIT)]
     yield "trigger", triggers, "a trigger wait leaves the timing unknown, so no limit can be checked. Use a plain wait"
     for fault in outputs.faults:
         if fault.kind in _LOST_VALUES:
             yield "lost-value", fault.cycles, _LOST_VALUES[fault.kind]
-    if len(issue) > MEMORY_WORDS:
-        # Word k can be loaded once word k - MEMORY_WORDS has run and every word before it has been loaded.
-        spare = np.arange(0, -REFILL_CYCLES_PER_WORD * len(issue), -REFILL_CYCLES_PER_WORD)
-        spare += issue
-        late = (
-            np.maximum.accumulate(spare[:-MEMORY_WORDS]) > spare[MEMORY_WORDS:] + REFILL_CYCLES_PER_WORD * MEMORY_WORDS
-        )
-        yield (
-            "refill",
-            _onsets(issue[MEMORY_WORDS:], late),
-            f"past the first {MEMORY_WORDS} words the server loads one in {REFILL_CYCLES_PER_WORD} cycles, "
-            "and the program would overtake it. Use fewer events",
-        )
+    # The server can load a batch once the words that it replaces have run, and every batch before it is in.
+    batches, n_in_memory = issue[::REFILL_WORDS], MEMORY_WORDS // REFILL_WORDS
+    spare = batches - REFILL_CYCLES_PER_WORD * REFILL_WORDS * np.arange(len(batches))
+    late = np.maximum.accumulate(spare[:-n_in_memory]) - spare[n_in_memory:] > REFILL_CYCLES_PER_WORD * MEMORY_WORDS
+    yield (
+        "refill",
+        _onsets(batches[n_in_memory:], late),
+        f"past the first {MEMORY_WORDS} words the server loads one in {REFILL_CYCLES_PER_WORD} cycles, "
+        "and the program would overtake it. Use fewer events",
+    )
 
 
 def transmitter(outputs: Outputs, scanner: Scanner, channel: int) -> Iterator[Finding]:
@@ -87,7 +86,7 @@ def transmitter(outputs: Outputs, scanner: Scanner, channel: int) -> Iterator[Fi
     yield (
         "rf-duty",
         _onsets(tx.cycles, duty > rf.max_duty * SLACK),
-        f"{name} is on for {duty.max():.3g} of {rf.duty_window_s:g} s; rf.max_duty is {rf.max_duty:g}. "
+        f"{name} has a duty of {duty.max():.3g} over {rf.duty_window_s:g} s; rf.max_duty is {rf.max_duty:g}. "
         "Space the pulses out",
     )
     power = Steps(tx.cycles, amplitude**2)

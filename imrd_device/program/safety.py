@@ -55,7 +55,7 @@ def require_safe(words: np.ndarray, scanner: Scanner, locate: Locate = program_t
 def check_outputs(words: np.ndarray, outputs: Outputs, scanner: Scanner) -> list[Violation]:
     """`check_words`, for a caller that has emulated them already."""
     findings = [
-        *limits.sequencer(np.asarray(words, np.uint32), outputs),
+        *limits.sequencer(words, outputs),
         *(finding for channel in range(2) for finding in limits.transmitter(outputs, scanner, channel)),
         *(limits.fifo(outputs, scanner, channel) for channel in range(2)),
         *limits.gradient_link(outputs, scanner),

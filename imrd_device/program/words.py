@@ -78,6 +78,11 @@ def wait_word(cycles: int) -> int:
     return WAIT << 24 | cycles - WAIT_OVERHEAD
 
 
+def operations(words: np.ndarray) -> np.ndarray:
+    """Bits 31:24 of each word, without a copy."""
+    return np.ascontiguousarray(words, "<u4").view(np.uint8)[3::4]
+
+
 def lo_step(frequency_hz: ArrayLike, clock_hz: float) -> np.ndarray:
     """An oscillator's phase step for the nearest frequency that it can make."""
     return np.rint(np.multiply(frequency_hz, LO_TURN / clock_hz)).astype(np.int64)
