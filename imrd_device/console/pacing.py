@@ -2,6 +2,7 @@
 
 import math
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,7 +22,9 @@ class Pacer:
     """Waits for the sample to recover, and keeps the mean RF duty and power of programs in a row within the limits."""
 
     def __init__(self, console: Console, scanner: Scanner, claim: Claim | None) -> None:
-        self._console, self._scanner, self._claim = console, scanner, claim
+        # A weak reference, so that a closed console's memory is freed at once.
+        self._console: Console = weakref.proxy(console)
+        self._scanner, self._claim = scanner, claim
         self._cooled_s = -math.inf
 
     def wait(self, progress: Progress) -> Iterator[Chunk]:
