@@ -89,6 +89,14 @@ class Anatomy:
         subject = self.subjects[index]
         return subject_phantoms(subject, self.sample, self.versions[subject])
 
+    def read_files(self) -> None:
+        """Read every volume and mask now, and so raise InputError for a bad one."""
+        for index, subject in enumerate(self.subjects):
+            if isinstance(subject, Path):
+                self.phantoms(index)
+        for mask in self.masks:
+            _mask(mask, self.versions[mask])
+
     def choose(self, rng: np.random.Generator) -> Drawn:
         """A random sample, in microseconds unless a mask is applied."""
         which, where, ill, seed = rng.random(4).tolist()

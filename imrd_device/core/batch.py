@@ -29,7 +29,7 @@ def run_batch(
     workers: int | None = None,
     progress: Progress = silent,
     stage: str = "Running",
-) -> Iterator[tuple[Item, Result | Exception]]:
+) -> Generator[tuple[Item, Result | Exception], None, None]:
     """Yield each item with its result, or the exception that it raised, as it finishes.
 
     `function` and the items must pickle. `scheduler` is a Dask address. Without one, `workers` local processes run

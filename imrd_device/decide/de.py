@@ -30,6 +30,9 @@ def de_share(coefficients: np.ndarray, physics: Physics) -> float:
     best = differential_evolution(
         squared_error,
         [(0, _LARGEST_SHARE)] * n + [(-_SEARCHED_SDS, _SEARCHED_SDS)] * 2 * n,
+        strategy="rand1bin",  # The default of the library that the paper used. Greedier ones stall.
+        mutation=(0.4, 0.7),
+        tol=1e-3,
         maxiter=_GENERATIONS,
         popsize=_MEMBERS_PER_UNKNOWN,
         recombination=0.95,

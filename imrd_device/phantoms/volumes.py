@@ -1,12 +1,13 @@
 """Users' label volumes (NIfTI or MINC) as phantoms: axial slices at the paper's scale, or whole heads at true size."""
 
+import csv
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from imrd_device.core.errors import InputError
-from imrd_device.phantoms.images import read_image
+from imrd_device.phantoms.images import image_name, read_image
 from imrd_device.phantoms.label_table import tissue_lookup
 from imrd_device.phantoms.phantom import FAT, HEAD_VOXEL_MM, MUSCLE, SLICE_TRUE_PIXEL_MM, WHITE, Phantom
 
@@ -76,6 +77,15 @@ def load_labels(path: str | Path) -> LabelVolume:
     present[values.ravel("K")] = True
     lookup, names = tissue_lookup(path, np.flatnonzero(present).tolist())
     return LabelVolume(lookup[values], names, to_world_mm, str(path))
+
+
+def save_slice(phantom: Phantom, path: Path) -> None:
+    """Write a slice as NIfTI with its label table, which `load_labels(path).slice(0)` reads back."""
+    import nibabel
+
+    nibabel.Nifti1Image(phantom.labels, np.diag([SLICE_TRUE_PIXEL_MM] * 3 + [1])).to_filename(path)
+    with path.with_name(f"{image_name(path)}.csv").open("w", encoding="utf-8", newline="") as table:
+        csv.writer(table).writerows([("label", "tissue"), *enumerate(phantom.names, 1)])
 
 
 def load_mask(path: str | Path) -> tuple[np.ndarray, np.ndarray]:

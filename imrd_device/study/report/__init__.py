@@ -1,0 +1,1 @@
+"""Turns the outcomes of a study into JSON and one HTML page."""
