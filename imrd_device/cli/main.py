@@ -1,5 +1,7 @@
 """The entry point. Subcommands are imported only when they run, which keeps start-up quick."""
 
+import io
+import os
 import signal
 import sys
 from importlib.metadata import version
@@ -51,6 +53,10 @@ def run(arguments: list[str]) -> int:
         return InputError.exit_status
     except ImrdError as error:
         message, status = str(error), error.exit_status
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except OSError as error:
         message, status = str(error), InputError.exit_status
     except ModuleNotFoundError as error:
@@ -64,4 +70,6 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     # SIGTERM unwinds like Ctrl-C, so that every stop sequence and clean-up runs.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

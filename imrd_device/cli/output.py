@@ -31,7 +31,7 @@ def progress_bar() -> Iterator[Progress]:
         *rich.progress.Progress.get_default_columns()[1:],
     )
     with rich.progress.Progress(
-        *columns, console=stderr, transient=True, redirect_stdout=False, disable=not stderr.is_terminal
+        *columns, console=stderr, transient=True, redirect_stdout=sys.stdout.isatty(), disable=not stderr.is_terminal
     ) as bar:
         task = bar.add_task("", total=1.0)
 

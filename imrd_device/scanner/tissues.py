@@ -19,6 +19,8 @@ class Tissue(Settings, frozen=True):
     t1_sd_s: Spread = 0.0
     t2_sd_s: Spread = 0.0
     pd: Annotated[float, Meta(gt=0, le=2)] = 1.0
+    typical_ml: Annotated[float, Meta(ge=0, le=1e4)] = 10.0
+    """How much of it a usual sample holds. Schedules are designed for that sample."""
 
     def __post_init__(self) -> None:
         for name, mean_s, sd_s in (("t1", self.t1_s, self.t1_sd_s), ("t2", self.t2_s, self.t2_sd_s)):

@@ -1,0 +1,1 @@
+"""Designs schedules for a scanner and its tissues."""

@@ -1,0 +1,164 @@
+"""From a protocol and a scanner to a model file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
+
+from imrd_device.cohorts.anatomy import Anatomy
+from imrd_device.cohorts.simulate import Cohort
+from imrd_device.core.errors import InputError
+from imrd_device.core.progress import Progress, silent
+from imrd_device.decide.fit import Fitter
+from imrd_device.decide.leftover import examine
+from imrd_device.decide.measure import Measurer
+from imrd_device.decide.model import Model, Tables, metadata, open_session
+from imrd_device.decide.physics import Physics
+from imrd_device.scanner.profile import Scanner
+from imrd_device.scanner.tissues import TissueTable
+from imrd_device.sequence.protocol import Protocol, check_field
+from imrd_device.training import calibration, onnx_file
+from imrd_device.training.basis import find_subspace
+from imrd_device.training.descent import Labelled, descend, draw_batch
+from imrd_device.training.examples import ExampleSource
+from imrd_device.training.front_end import Moments
+from imrd_device.training.layout import layout_of
+from imrd_device.training.namer import train_namer
+from imrd_device.training.network import PhysicsCnn
+from imrd_device.training.paper_adapter import PaperAdapter
+from imrd_device.training.paper_cnn import train_paper_cnn
+from imrd_device.training.pool import simulate_pool
+from imrd_device.training.priors import learn_priors
+from imrd_device.training.responses import node_signals
+from imrd_device.training.synthesis import SAMPLES_A_MAGNET, Synthesiser
+
+Architecture = Literal["physics", "paper", "paper-detection"]
+
+# How far below and above the usual SNR a model works. Echo trains have none to spare.
+_SNR_FACTORS = {"ir-zte": (1 / 64, 3.0), "echo-train": (1 / 5, 3.0)}
+_STEPS = 20_000
+_THINNED_SPINS = 5000
+_FEWEST_POINTS = 200
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    start: Model
+    signals: Sequence[np.ndarray]
+    target_ml: Sequence[float]
+
+
+def train_model(
+    protocol: Protocol,
+    scanner: Scanner,
+    out: Path,
+    *,
+    anatomy: Anatomy | None = None,
+    tissues: TissueTable | None = None,
+    variable_tissues: bool = True,
+    snr: float | None = None,
+    architecture: Architecture = "physics",
+    keep_points: np.ndarray | None = None,
+    fine_tuning: FineTuning | None = None,
+    effort: float = 1.0,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> None:
+    """Train on simulation and write the model to `out`. The same arguments give the same file on one machine.
+
+    `effort` scales the amount of simulation and training. `keep_points` marks the points that the model may use.
+    """
+    check_field(protocol, scanner)
+    for item, value, low, high in (("effort", effort, 0.001, 100), ("seed", seed, 0, 999_999), ("snr", snr, 5, 1e5)):
+        if value is not None and not low <= value <= high:
+            raise InputError(f"the {item} is {value:g}; give a value from {low:g} to {high:g}")
+    if protocol.needs_uniform_field:
+        scanner = replace(scanner, field_spread_hz=0.0)
+    timeline = protocol.timeline()
+    if (n_points := timeline.readouts.n_points.sum()) < _FEWEST_POINTS:
+        raise InputError(f"the protocol has {n_points} points; the noise estimate needs {_FEWEST_POINTS}, so add some")
+    cohort = Cohort(timeline, scanner, anatomy or Anatomy(), variable_tissues, snr, seed, tissues, _THINNED_SPINS)
+    threads = torch.get_num_threads()
+    # One thread keeps sums in one order, and the layers are too small to gain from more.
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1), torch.random.fork_rng():
+            torch.manual_seed(seed)
+            _train(protocol, cohort, out, architecture, keep_points, fine_tuning, effort, progress)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _train(
+    protocol: Protocol,
+    cohort: Cohort,
+    out: Path,
+    architecture: Architecture,
+    keep_points: np.ndarray | None,
+    fine_tuning: FineTuning | None,
+    effort: float,
+    progress: Progress,
+) -> None:
+    def scaled(full: int, least: int) -> int:
+        return -(-max(least, round(full * min(effort, 1) ** 0.7)) // SAMPLES_A_MAGNET) * SAMPLES_A_MAGNET
+
+    rng, layout, table = np.random.default_rng([cohort.seed, 3]), layout_of(protocol), cohort.table
+    pool = simulate_pool(cohort, protocol.family, scaled(400, 32), scaled(2000, 60), progress)
+    if not pool.volumes_ml[:, table.modelled.index(table.target)].any():
+        raise InputError(f"no sample holds the target tissue '{table.target}'; give --anatomy with a label for it")
+    nodes = node_signals(cohort.timeline, table)
+    weights = pool.noise_sd[0].min() / pool.noise_sd[0] * np.ones(nodes.shape[-1])
+    weights *= 1 if keep_points is None else np.ravel(keep_points)
+    subspace = find_subspace(layout, pool, nodes.reshape(-1, len(weights)), weights)
+    if fine_tuning:
+        subspace = fine_tuning.start.tables.physics.subspace
+    synthesiser = Synthesiser(protocol, cohort, layout, subspace, nodes, effort, progress)
+    source = ExampleSource(synthesiser, cohort, subspace, pool, _SNR_FACTORS[protocol.family])
+    progress("Learning the fit's priors", 0.0)
+    source.learn_faults(Fitter(synthesiser.model, learn_priors(source, rng, scaled(1000, 500))))
+    priors, moments = learn_priors(source, rng, scaled(6000, 500)), Moments(source, rng, scaled(12_000, 3000))
+    least_noise = moments.noise / source.snr_factors[1]
+    physics = Physics(subspace, synthesiser.model, priors, moments.noise, least_noise, layout.echo_dwell_s)
+
+    examples = draw_batch(source, rng, least_noise)[0]
+    if architecture == "physics":
+        network = PhysicsCnn(moments, layout)
+        if fine_tuning:
+            onnx_file.restore(network, fine_tuning.start.path)
+        descend(
+            network,
+            source,
+            rng,
+            n_steps=max(20, round(effort * _STEPS / (10 if fine_tuning else 1))),
+            learning_rate=3e-4 if fine_tuning else 3e-3,
+            least_noise=least_noise,
+            labelled=_labelled(fine_tuning, physics) if fine_tuning else None,
+            progress=progress,
+        )
+        progress("Exporting to ONNX", 0.0)
+        model = onnx_file.to_onnx(network, examples)
+    else:
+        detection_only, n_examples = architecture == "paper-detection", scaled(12_000, 256)
+        paper = train_paper_cnn(cohort, detection_only=detection_only, n_examples=n_examples, progress=progress)
+        signal = pool.clean.view(np.float32).reshape(len(pool.clean), -1, 2)[:32]
+        model = onnx_file.to_onnx(
+            PaperAdapter(paper, cohort), {"signal": signal, "conditions": examples["conditions"][:32]}
+        )
+
+    measurer = Measurer(physics, open_session(model.SerializeToString()))
+    levels = calibration.measure_levels(measurer, source, rng, scaled(16_000, 1000), progress)
+    limits = calibration.learn_limits(levels, measurer, pool, rng)
+    points = calibration.network_point(levels), calibration.fit_point(levels)
+    tables = Tables(protocol.name, table, physics, limits, *points, train_namer(measurer, limits, pool, rng))
+    onnx_file.save(model, metadata(cohort.timeline.acquisition_hash(), tables), out)
+
+
+def _labelled(fine_tuning: FineTuning, physics: Physics) -> Labelled:
+    projected = [physics.subspace.project(np.ravel(signal)) for signal in fine_tuning.signals]
+    noise_sd = [examine(physics.subspace, residual, 0.0).noise_sd for _, residual in projected]
+    return Labelled(np.array([each for each, _ in projected]), np.array(noise_sd), np.array(fine_tuning.target_ml))
