@@ -40,7 +40,7 @@ class Fault:
                 raise InputError(
                     f"severity is {severity:g}; for {name} give {least} to {most} ({SEVERITIES[name].unit})"
                 )
-        return cls(name, np.inf if severity is None else severity, options.seed)
+        return cls(name, float(severity or 0), options.seed)
 
     def while_recentring(self) -> "Fault":
         """Sudden faults wait for the scan itself, which is what they are meant to test."""

@@ -116,6 +116,13 @@ def test_each_fault_changes_the_points_by_more_than_the_noise(fault):
     assert np.abs(scan(f"fault={fault}", ECHOES, PHYSIO1) - clean).max() > 0.1
 
 
+def test_a_wrong_size_is_larger_or_smaller_by_the_seed():
+    quiet = replace(IDEAL, receiver=replace(IDEAL.receiver, signal_per_ml=1e-4))
+    echoes = [scan(f"phantom=water&snr=1e9&fault=wrong-size&seed={seed}", SPIN_ECHO, quiet)[50] for seed in range(4)]
+    sizes = np.abs(echoes) / (50 * np.exp(-0.01 / 0.12))
+    assert [sizes.min(), sizes.max()] == pytest.approx([1 / 20, 20], rel=0.01)
+
+
 @pytest.mark.parametrize(("fault", "message"), [("stall", "stalled"), ("overflow", "FIFO filled")])
 def test_console_faults_end_in_an_error(fault, message):
     impatient = replace(IDEAL, console=replace(IDEAL.console, timeout_s=0.05))
