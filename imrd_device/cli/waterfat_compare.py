@@ -51,7 +51,6 @@ def command(
     if json:
         print_json(result)
         return
-    print(
-        f"{result.n_regions} regions: slope {result.slope:.3f}, intercept {result.intercept:.2f}, R2 {result.r_squared:.3f}"
-    )
+    print(f"{result.n_regions} regions")
+    print(f"slope {result.slope:.3f}, intercept {result.intercept:.2f}, R2 {result.r_squared:.3f}")
     print(f"bias {result.bias:.2f} points, 95 % limits {result.limits[0]:.2f} to {result.limits[1]:.2f}")

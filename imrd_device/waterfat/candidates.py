@@ -1,4 +1,4 @@
-"""The two best field minima of each cell, from a search over field and R2*.
+"""The best field minima of each cell, from a search over field and R2*.
 
 The energy that a field and R2* explain is linear in the products of pairs of echoes. So the products of a cell's
 voxels are added first, which also drops their phases, and one matrix product searches the grid for any echo times.
@@ -9,17 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from imrd_device.core.jit import vector_kernel
-from imrd_device.waterfat.echo_times import alias_period_hz, is_even
+from imrd_device.waterfat.echo_times import field_period_hz
 from imrd_device.waterfat.spectrum import SignalModel
-from imrd_device.waterfat.varpro import Fit, Projector
+from imrd_device.waterfat.varpro import Projector
 
 _N_R2STAR = 5
+_KNEE = 0.7
 _MAX_FIELDS = 1024
+_N_MINIMA_UNEVEN = 6
 _SHARED_PHASE_WEIGHT = 0.5  # below 1, since real scans hold small phase errors
 
 
 class Candidates(NamedTuple):
-    """Each array is (2, cell): the two minima, in no particular order."""
+    """Each array is (minimum, cell)."""
 
     field_hz: np.ndarray
     r2star_per_s: np.ndarray
@@ -28,26 +30,36 @@ class Candidates(NamedTuple):
     """The residual, plus a charge for water and fat that differ in phase."""
     fat_share: np.ndarray
 
+    def at(self, choice: np.ndarray) -> "Candidates":
+        """One minimum of each cell."""
+        flat = choice * len(choice) + np.arange(len(choice))
+        return Candidates(*(values.take(flat) for values in self))
+
+
+def lowest(values: np.ndarray) -> np.ndarray:
+    """argmin over a short first axis, which NumPy does slowly."""
+    return ((values == values.min(axis=0)) * np.arange(len(values))[:, None]).max(axis=0)
+
 
 class FieldSearch:
     """A grid over one period of the field or, for uneven echoes, within `max_field_hz` of zero."""
 
     def __init__(self, model: SignalModel, max_field_hz: float | None = None, oversampling: int = 6) -> None:
         te_s = model.te_s
-        span_s, closest_s = te_s[-1] - te_s[0], np.diff(te_s).min()
-        self.projector, self.is_periodic = Projector(model), is_even(te_s)
-        if self.is_periodic:
-            reach_hz = 0.5 / closest_s
-        else:
-            # Three echoes fit some field in every period exactly, so a wide range would only add false minima.
-            reach_hz = max_field_hz or max(1.5 * model.fat_shift_hz, 0.5 * (len(te_s) - 1) / span_s) * min(
-                2, len(te_s) - 2
-            )
-        self.period_hz = alias_period_hz(te_s, 2 * reach_hz)
+        span_s = float(te_s[-1] - te_s[0])
+        self.projector, period_hz = Projector(model), field_period_hz(te_s)
+        self.is_periodic = period_hz is not None
+        reach_hz = period_hz / 2 if period_hz else max_field_hz or max(3 * model.fat_shift_hz, (len(te_s) - 1) / span_s)
+        # Without a period, one so long that no step within the grid wraps.
+        self.period_hz = period_hz or 5 * reach_hz
+        self.n_minima = 2 if 2 * reach_hz * span_s < len(te_s) - 0.5 else _N_MINIMA_UNEVEN
         n_fields = int(np.clip(round(2 * reach_hz * span_s * oversampling), 3 * oversampling, _MAX_FIELDS))
         # One more sample at each end gives every field two neighbours.
         self.fields_hz = (reach_hz * (2 * np.arange(-1, n_fields + 1) / n_fields - 1)).astype(np.float32)
-        self.r2stars_per_s = np.geomspace(min(20, 0.3 / span_s), min(700, 1.2 / closest_s), _N_R2STAR, dtype=np.float32)
+        # Faster decays are harder to tell apart, so the steps grow.
+        knee, fastest = _KNEE / span_s, 0.6 * model.max_r2star_per_s
+        slowest = min(20, 0.3 / span_s, fastest)
+        self.r2stars_per_s = (np.geomspace(slowest + knee, fastest + knee, _N_R2STAR) - knee).astype(np.float32)
 
         basis = np.linalg.qr(model.basis(0.0, self.r2stars_per_s.astype(float))).Q
         turn = np.exp(2j * np.pi * self.fields_hz[:, None, None] * (te_s - te_s[:, None]))
@@ -62,22 +74,23 @@ class FieldSearch:
         grid = self._table @ products.reshape(len(signal) ** 2, -1)
         return grid.reshape(_N_R2STAR, len(self.fields_hz), -1), np.trace(products)
 
-    def refine(self, signal: np.ndarray, field_hz: np.ndarray, r2star_per_s: np.ndarray) -> Fit:
-        # Water passes for fat by decaying more slowly than any tissue, so the grid's lowest R2* stays the floor.
-        return self.projector.step(signal, field_hz, r2star_per_s, min_r2star_per_s=0.75 * float(self.r2stars_per_s[0]))
-
-    def candidates(self, signal: np.ndarray) -> tuple[Candidates, np.ndarray]:
-        """The minima of contiguous `signal` (echo, member, cell), and each cell's energy."""
-        grid, energy = self.explained(signal)
-        starts = _two_peaks(grid, self.fields_hz, self.r2stars_per_s, np.float32(self.period_hz))
-        found = np.empty((len(Candidates._fields), 2, len(energy)), np.float32)
-        for rank, start in enumerate(starts):
-            fit = self.refine(signal, *start)
+    def refine(self, signal: np.ndarray, energy: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """One step from each of `starts`, (field or R2*, minimum, cell). Returns the arrays of Candidates, stacked."""
+        found = np.empty((len(Candidates._fields), *starts.shape[1:]), np.float32)
+        # Water passes for fat by decaying more slowly than any tissue, so R2* has a floor here.
+        floor = 0.75 * float(self.r2stars_per_s[0])
+        for rank in range(starts.shape[1]):
+            fit = self.projector.step(signal, starts[0, rank], starts[1, rank], min_r2star_per_s=floor)
             residual = np.maximum(energy - fit.explained, 1e-6 * energy)
             discord, fat_energy, both_energy = _compare_species(fit.water, fit.fat)
-            misfit = residual + _SHARED_PHASE_WEIGHT * discord * fit.determinant / (energy + 1e-20) * len(fit.water)
+            misfit = residual + _SHARED_PHASE_WEIGHT * len(fit.water) * discord * fit.determinant / (energy + 1e-20)
             found[:, rank] = fit.field_hz, fit.r2star_per_s, residual, misfit, fat_energy / (both_energy + 1e-20)
-        return Candidates(*found), energy
+        return found
+
+    def find_minima(self, signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For contiguous `signal` (echo, member, cell): the arrays of Candidates, stacked, and each cell's energy."""
+        grid, energy = self.explained(signal)
+        return self.refine(signal, energy, _peaks(grid, self.fields_hz, self.r2stars_per_s, self.n_minima)), energy
 
 
 @vector_kernel
@@ -114,41 +127,41 @@ def _echo_products(signal: np.ndarray) -> np.ndarray:
 
 
 @vector_kernel
-def _two_peaks(grid: np.ndarray, fields_hz: np.ndarray, r2stars_per_s: np.ndarray, period_hz: float) -> np.ndarray:
-    """(rank, field or R2*, cell) of the highest peak over field, and of the highest that is not an alias of it."""
+def _peaks(grid: np.ndarray, fields_hz: np.ndarray, r2stars_per_s: np.ndarray, n_peaks: int) -> np.ndarray:
+    """(field or R2*, rank, cell) of the highest peaks over field. A cell with too few repeats its last."""
     n_r2stars, n_fields, n_cells = grid.shape
-    step_hz, half = fields_hz[1] - fields_hz[0], np.float32(0.5)
-    top, top_r2star = np.zeros((n_fields, n_cells), np.float32), np.zeros((n_fields, n_cells), np.float32)
-    for i in range(n_fields):
-        for k in range(n_r2stars):
-            r2star = r2stars_per_s[k]
+    step_hz = fields_hz[1] - fields_hz[0]
+    top = np.zeros((n_fields, n_cells), np.float32)
+    for k in range(n_r2stars):
+        for i in range(n_fields):
             for cell in range(n_cells):
-                value, best, best_r2star = grid[k, i, cell], top[i, cell], top_r2star[i, cell]
-                top_r2star[i, cell] = r2star if value > best else best_r2star
-                top[i, cell] = max(value, best)
-    peaks = np.zeros((2, 2, n_cells), np.float32)
-    for rank in range(2):
-        height, first_hz = np.zeros(n_cells, np.float32), peaks[0, 0].copy()
-        peak_hz, peak_r2star = peaks[rank, 0], peaks[rank, 1]
-        for cell in range(n_cells):
-            peak_hz[cell], peak_r2star[cell] = peaks[0, 0, cell], peaks[0, 1, cell]
-        apart = np.float32(rank) * step_hz / period_hz
+                top[i, cell] = max(grid[k, i, cell], top[i, cell])
+    peaks = np.empty((2, n_peaks, n_cells), np.float32)
+    peak_hz, ceiling = np.zeros(n_cells, np.float32), np.full(n_cells, np.inf, np.float32)
+    for rank in range(n_peaks):
+        height = np.zeros(n_cells, np.float32)
         for i in range(1, n_fields - 1):
             grid_hz = fields_hz[i]
             for cell in range(n_cells):
                 before, here, after = top[i - 1, cell], top[i, cell], top[i + 1, cell]
-                offset = half * (after - before) / (here + here - before - after)
-                value, field_hz = here + half * half * offset * (after - before), grid_hz + offset * step_hz
-                cycles = (field_hz - first_hz[cell]) / period_hz
-                wins = (
-                    (here > before)
-                    & (here >= after)
-                    & (value > height[cell])
-                    & (abs(cycles - np.rint(cycles)) >= apart)
-                )
-                challenger, holder = (
-                    (value, field_hz, top_r2star[i, cell]),
-                    (height[cell], peak_hz[cell], peak_r2star[cell]),
-                )
-                height[cell], peak_hz[cell], peak_r2star[cell] = challenger if wins else holder
+                offset = _vertex(before, here, after)
+                value, holder = here + np.float32(0.25) * offset * (after - before), (height[cell], peak_hz[cell])
+                wins = (here > before) & (here >= after) & (value > holder[0]) & (value < ceiling[cell])
+                height[cell], peak_hz[cell] = (value, grid_hz + offset * step_hz) if wins else holder
+        ceiling = height
+        for cell in range(n_cells):
+            i, best = min(max(round((peak_hz[cell] - fields_hz[0]) / step_hz), 0), n_fields - 1), 1
+            for k in range(2, n_r2stars - 1):
+                best = k if grid[k, i, cell] > grid[best, i, cell] else best
+            offset = _vertex(grid[best - 1, i, cell], grid[best, i, cell], grid[best + 1, i, cell])
+            below, middle, above = r2stars_per_s[best - 1], r2stars_per_s[best], r2stars_per_s[best + 1]
+            peaks[0, rank, cell] = peak_hz[cell]
+            peaks[1, rank, cell] = middle + offset * (above - below + offset * (above + below - 2 * middle)) / 2
     return peaks
+
+
+@vector_kernel
+def _vertex(before: np.float32, here: np.float32, after: np.float32) -> np.float32:
+    """Where, from -1 to 1, the parabola through three samples is highest."""
+    bend, one = np.maximum(here + here - before - after, np.float32(1e-20)), np.float32(1)
+    return min(max(np.float32(0.5) * (after - before) / bend, -one), one)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_BLOCK_CELLS = 2048  # small enough for a block's temporaries to stay in the cache
+_BLOCK_CELLS = 4096  # small enough for a block's temporaries to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class CellGrid:
 
     def split(self, volume: np.ndarray, dtype: type) -> np.ndarray:
         leading = volume.shape[:2:-1]
-        cells = np.zeros((*leading, 4, *self.shape), dtype)
+        cells: np.ndarray = np.zeros((*leading, 4, *self.shape), dtype)
         for corner in range(4):
             part = volume.T[..., corner // 2 :: 2, corner % 2 :: 2]
             cells[..., corner, :, : part.shape[-2], : part.shape[-1]] = part

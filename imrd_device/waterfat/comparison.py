@@ -32,7 +32,7 @@ def paired_pdff(reference: Path, other: Path, mask: Path | None = None, circles:
         if first.shape != second.shape:
             raise InputError(f"{result} has shape {first.shape}, and its partner {second.shape}: compare like scans")
         regions = find_regions(first.shape, affine_mm, mask, circles) or tissue_patches(
-            tissue_mask(*(read_volume(map_path(result, name))[0] for name in ("water", "fat")))
+            tissue_mask(np.add(*(read_volume(map_path(result, name))[0] for name in ("water", "fat"))))
         )
         pairs += [(first[voxels].mean(), second[voxels].mean()) for voxels in regions.values()]
     return np.array(pairs, float).reshape(-1, 2).T

@@ -1,4 +1,4 @@
-"""What a set of echo times can do: whether it is even, how the field aliases, and whether it separates fat."""
+"""What a set of echo times can do: whether it was rounded, how the field repeats, and whether it separates fat."""
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from imrd_device.waterfat.spectrum import SignalModel
 
 MAX_ECHOES = 64
 _REFUSED_NOISE_POINTS, _WARNED_NOISE_POINTS = 12.0, 3.5
-_ALIAS_LIKENESS = 0.9
 
 
 def in_ms(te_s: np.ndarray) -> str:
@@ -20,10 +19,6 @@ def _straight_line(te_s: np.ndarray) -> np.ndarray:
     return te_s.mean() + index * (index @ te_s) / (index @ index)
 
 
-def is_even(te_s: np.ndarray) -> bool:
-    return bool(np.ptp(np.diff(te_s)) < 1e-6 * (te_s[1] - te_s[0]))
-
-
 def without_rounding(te_s: np.ndarray) -> np.ndarray:
     """The evenly spaced times of which `te_s` could be a rounding, or else `te_s`."""
     line_s = _straight_line(te_s)
@@ -31,14 +26,10 @@ def without_rounding(te_s: np.ndarray) -> np.ndarray:
     return line_s if np.abs(te_s - line_s).max() <= max(0.7 * unit_s, 0.003 * (line_s[1] - line_s[0])) else te_s
 
 
-def alias_period_hz(te_s: np.ndarray, range_hz: float) -> float:
-    """The smallest field step that leaves the signal nearly unchanged; if `range_hz` holds none, one far beyond it."""
-    if is_even(te_s):
-        return float(1 / (te_s[1] - te_s[0]))
-    steps_hz = np.linspace(1 / np.ptp(te_s), max(range_hz, 2 / np.ptp(te_s)), 2000)
-    likeness = np.abs(np.exp(2j * np.pi * np.outer(steps_hz, te_s)).mean(axis=1))
-    peaks = (likeness[1:-1] > _ALIAS_LIKENESS) & (np.diff(np.sign(np.diff(likeness))) < 0)
-    return float(steps_hz[1:-1][peaks][0]) if peaks.any() else 2 * range_hz
+def field_period_hz(te_s: np.ndarray) -> float | None:
+    """The field step that leaves the signal unchanged, if the echoes are evenly spaced, with or without gaps."""
+    steps = np.diff(te_s) / np.diff(te_s).min()
+    return float(1 / np.diff(te_s).min()) if np.abs(steps - np.rint(steps)).max() < 1e-3 else None
 
 
 def pdff_noise_points(model: SignalModel, r2star_per_s: float = 0.0) -> float:
@@ -56,7 +47,7 @@ def check_echo_times(te_s: np.ndarray, larmor_hz: float) -> list[str]:
     scan = f"echo times {in_ms(te_s)} at {larmor_hz / GAMMA_HZ_PER_T:.3g} T"
     remedy = (
         f"acquire three or more echoes about a third of a fat cycle ({cycle_s * MS_PER_S:.3g} ms) apart, "
-        f"such as {in_ms(np.round(max(1.2e-3, cycle_s / 12) + np.arange(3) * cycle_s / 3, 5))}"
+        f"such as {in_ms(np.round(max(1.2e-3, cycle_s / 12) + np.arange(3) * cycle_s / 3, 4))}"
     )
     if len(te_s) < 3:
         raise InputError(f"{scan}: water, fat, R2* and field need at least 3 echoes, not {len(te_s)}; {remedy}")
@@ -70,7 +61,7 @@ def check_echo_times(te_s: np.ndarray, larmor_hz: float) -> list[str]:
     spread = 1 - abs(main_peak.mean()) ** 2
     if noise > _REFUSED_NOISE_POINTS or spread < 0.1:
         raise InputError(
-            f"{scan} cannot separate fat from water: fat has nearly the same phase against water at every echo; {remedy}"
+            f"{scan} cannot separate fat from water, since fat's phase hardly differs between the echoes; {remedy}"
         )
     if noise > _WARNED_NOISE_POINTS:
         return [f"{scan} amplify noise, to at least {noise:.1f} PDFF points a voxel at SNR 50; {remedy}"]

@@ -25,25 +25,30 @@ def field_ramp_hz(first: np.ndarray, second: np.ndarray, spacing_s: float) -> np
     return np.add.outer(np.array([0, along_x, along_y, along_x + along_y], np.float32), cells_hz)
 
 
-def unwrap(field_hz: np.ndarray, energy: np.ndarray, period_hz: float) -> np.ndarray:
-    """Add whole periods to (z, y, x) cells, bright ones first, so that the map is continuous and its mean near zero."""
-    level = np.clip(_N_LEVELS - 1 + 2 * np.log2((energy + 1e-20) / (energy.max() + 1e-20)), 0, None)
+def unwrap(field_hz: np.ndarray, energy: np.ndarray, period_hz: float, is_dark: np.ndarray) -> np.ndarray:
+    """Add whole periods to (z, y, x) cells, bright ones first, so that the map is continuous and its mean near zero.
+
+    Continuity is not followed through dark cells: each island starts from the mean.
+    """
+    cycles, total = field_hz / period_hz, energy.sum() + 1e-20
+    centre = np.arctan2(*(np.vdot(part(2 * np.pi * cycles), energy) for part in (np.sin, np.cos))) / (2 * np.pi)
+    level = np.maximum(_N_LEVELS - 1 + 2 * np.log2((energy + 1e-20) / (energy.max() + 1e-20)), 1)
     # A border that counts as visited keeps the flood inside.
     levels = np.full(np.add(energy.shape, 2), -1, np.int8)
-    cycles = np.zeros(levels.shape, np.float32)
-    inside = np.s_[1:-1, 1:-1, 1:-1]
-    levels[inside], cycles[inside] = level, field_hz / period_hz
-    _flood(cycles.ravel(), levels.ravel(), int(levels.argmax()), levels.shape[2], levels[0].size)
-    mean = np.vdot(cycles[inside], energy) / (energy.sum() + 1e-20)
-    return (cycles[inside] - np.rint(mean)) * np.float32(period_hz)
+    padded, inside = np.zeros(levels.shape, np.float32), np.s_[1:-1, 1:-1, 1:-1]
+    levels[inside], padded[inside] = level * ~is_dark, cycles - centre
+    _flood(padded.ravel(), levels.ravel(), int(levels.argmax()), levels[0, 0].size, levels[0].size)
+    cycles = padded[inside] + centre
+    return (cycles - np.rint(np.vdot(cycles, energy) / total)) * np.float32(period_hz)
 
 
 @kernel
 def _flood(cycles: np.ndarray, levels: np.ndarray, seed: int, row: int, plane: int) -> None:
-    """Grow from `seed` through a queue for each level. Cells reached by a large step wait."""
+    """Grow from `seed` through a queue for each level. Cells reached by a large step wait. Level 0 is dark."""
     head, tail = np.full(_N_LEVELS, -1, np.int32), np.full(_N_LEVELS, -1, np.int32)
     following = np.full(len(cycles), -1, np.int32)
     level = _N_LEVELS - 1
+    cycles[seed] -= np.rint(cycles[seed])
     head[level], tail[level], levels[seed] = seed, seed, -1
     while level >= 0:
         cell = head[level]
@@ -51,13 +56,14 @@ def _flood(cycles: np.ndarray, levels: np.ndarray, seed: int, row: int, plane: i
             level -= 1
             continue
         head[level] = following[cell]
+        reference = cycles[cell] if level > 0 else 0
         for stride in (1, -1, row, -row, plane, -plane):
             other = cell + stride
             if levels[other] < 0:
                 continue
-            step = cycles[other] - cycles[cell]
+            step = cycles[other] - reference
             cycles[other] -= np.rint(step)
-            queue = max(0, levels[other] - int(40 * abs(step - np.rint(step))))
+            queue = max(min(levels[other], 1), levels[other] - int(40 * abs(step - np.rint(step))))
             levels[other] = -1
             if head[queue] < 0:
                 head[queue] = other
@@ -68,11 +74,11 @@ def _flood(cycles: np.ndarray, levels: np.ndarray, seed: int, row: int, plane: i
 
 
 @vector_kernel
-def interpolate(field_hz: np.ndarray, r2star_per_s: np.ndarray, energy: np.ndarray, period_hz: float) -> np.ndarray:
-    """Field and R2* at each voxel, (2, 4, z, y, x), from the nearest four (z, y, x) cells that are not across a jump."""
+def interpolate(field_hz: np.ndarray, r2star_per_s: np.ndarray, energy: np.ndarray, jump_hz: float) -> np.ndarray:
+    """Each voxel's field and R2*, (2, 4, z, y, x), from the nearest four (z, y, x) cells on its side of any jump."""
     n_z, n_y, n_x = energy.shape
     voxels = np.empty((2, 4, n_z, n_y, n_x), np.float32)
-    side, diagonal, jump = np.float32(0.45), np.float32(0.2), np.float32(0.2)
+    side, diagonal = np.float32(0.45), np.float32(0.2)
     for corner in range(4):
         for z in range(n_z):
             for y in range(n_y):
@@ -82,14 +88,13 @@ def interpolate(field_hz: np.ndarray, r2star_per_s: np.ndarray, energy: np.ndarr
                     total = energy[z, y, x] + np.float32(1e-20)
                     shift, decay = np.float32(0), total * r2star_per_s[z, y, x]
                     for j, i, nearness in ((y, near_x, side), (near_y, x, side), (near_y, near_x, diagonal)):
-                        step = (field_hz[z, j, i] - field_hz[z, y, x]) / period_hz
-                        step -= np.rint(step)
-                        weight = nearness * energy[z, j, i] * np.float32(abs(step) < jump)
+                        step = field_hz[z, j, i] - field_hz[z, y, x]
+                        weight = nearness * energy[z, j, i] * np.float32(abs(step) < jump_hz)
                         total, shift, decay = (
                             total + weight,
                             shift + weight * step,
                             decay + weight * r2star_per_s[z, j, i],
                         )
-                    voxels[0, corner, z, y, x] = field_hz[z, y, x] + period_hz * shift / total
+                    voxels[0, corner, z, y, x] = field_hz[z, y, x] + shift / total
                     voxels[1, corner, z, y, x] = decay / total
     return voxels

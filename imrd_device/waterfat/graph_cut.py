@@ -12,11 +12,11 @@ from imrd_device.waterfat.candidates import FieldSearch
 from imrd_device.waterfat.cells import blocks
 from imrd_device.waterfat.solver import CellField, Solver
 
-_SMOOTHNESS = 0.02
+_SMOOTHNESS = 0.005
 _OVERSAMPLING = 16
 _MAX_ROUNDS = 8
 _MOVES = (None, 4, 1)  # None is the jump to the next minimum
-_LARGEST_CAPACITY = 1 << 14
+_LARGEST_CAPACITY = 1 << 16
 
 
 def cut_field(solver: Solver) -> CellField:
@@ -30,8 +30,8 @@ def cut_field(solver: Solver) -> CellField:
             residual[:, block] = energy - explained[:, 1:-1].max(axis=0)
             best_r2star[:, block] = search.r2stars_per_s[explained[:, 1:-1].argmax(axis=0)]
         steps = _descend(residual, (n_y, n_x), search.is_periodic) % len(fields_hz)
-        fit = search.refine(signal, fields_hz[steps], best_r2star[steps, np.arange(len(steps))])
-        found[:, z] = fit.field_hz, fit.r2star_per_s
+        start = np.array([[fields_hz[steps]], [best_r2star[steps, np.arange(len(steps))]]])
+        found[:, z] = search.refine(signal, solver.energy[z].ravel(), start)[:2, 0]
     return CellField(*found.reshape(2, n_z, n_y, n_x))
 
 
@@ -44,7 +44,7 @@ def _descend(residual: np.ndarray, shape: tuple[int, int], is_periodic: bool) ->
     is_minimum = (residual < before) & (residual <= after)
     # The paper's weights: the residual's curvature at its minimum, averaged here over a few steps.
     deepest = residual.argmin(axis=0)
-    curvature = sum(residual[(deepest + k) % n_fields, cells] - residual[deepest, cells] for k in (-4, 4)) / 16
+    curvature = np.diff(residual[np.add.outer([-4, 0, 4], deepest) % n_fields, cells], 2, axis=0)[0] / 16
     weight = _SMOOTHNESS * np.minimum(curvature[first], curvature[second])
 
     def cost(steps: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from imrd_device.waterfat.maps import LOW_CONFIDENCE, tissue_mask
+from imrd_device.waterfat.maps import LOW_CONFIDENCE
 from imrd_device.waterfat.options import Options
 from imrd_device.waterfat.outputs.folder import can_draw, earlier_result, write_maps
 from imrd_device.waterfat.readers import ARRAY_SUFFIXES, read_scan, read_volume, visible_files
@@ -79,8 +79,7 @@ def run_job(job: Job) -> Summary:
     maps = separate(scan, job.options, prior_hz)
     seconds = time.perf_counter() - start_s
 
-    tissue = tissue_mask(maps.water, maps.fat)
-    doubtful = np.count_nonzero(tissue & (maps.confidence < LOW_CONFIDENCE)) / max(np.count_nonzero(tissue), 1)
+    doubtful = np.mean(maps.confidence[maps.tissue] < LOW_CONFIDENCE) if maps.tissue.any() else 1.0
     doubt = f"a swap is not ruled out in {doubtful:.0%} of the tissue: look at the confidence map"
     summary = Summary(
         str(job.source),

@@ -1,19 +1,26 @@
-"""Chooses one of two field minima in every cell, by sequential tree-reweighted message passing (Kolmogorov 2006)."""
+"""Chooses a field minimum in every cell, by sequential tree-reweighted message passing (Kolmogorov 2006)."""
 
 import numpy as np
 
 from imrd_device.core.jit import vector_kernel
+from imrd_device.waterfat.candidates import lowest
 
-_N_SWEEPS = 10
+_N_SWEEPS = 6
 
 
 def choose_minima(
-    field_hz: np.ndarray, cost: np.ndarray, stiffness: np.ndarray, period_hz: float, slice_weight: float
+    field_hz: np.ndarray,
+    cost: np.ndarray,
+    stiffness: np.ndarray,
+    period_hz: float,
+    slice_weight: float,
+    jumps_hz: list[float],
 ) -> np.ndarray:
-    """True for each cell that takes its second minimum.
+    """The index of the minimum that each cell takes.
 
-    `field_hz` and `cost` are (2, cell), and `stiffness` is (z, y, x). Besides its own cost, each cell pays for the
-    squared field step to each neighbour, wrapped into one period, times the smaller of their stiffnesses.
+    `field_hz` and `cost` are (minimum, cell), and `stiffness` is (z, y, x). Besides its own cost, each cell pays for
+    the squared field step to each neighbour, wrapped into one period, times the smaller of their stiffnesses.
+    `jumps_hz` are the steps that usually lie between minima.
     """
     n_z, n_y, n_x = stiffness.shape
     strides = (1, n_x, n_x * n_y if n_z > 1 else 1)
@@ -21,13 +28,26 @@ def choose_minima(
     weights[0, :, :, :-1] = np.minimum(stiffness[:, :, :-1], stiffness[:, :, 1:])
     weights[1, :, :-1] = np.minimum(stiffness[:, :-1], stiffness[:, 1:])
     weights[2, :-1] = slice_weight * np.minimum(stiffness[:-1], stiffness[1:])
-    # Padding lets the last cells have neighbours, joined with no weight.
-    padded = np.zeros((3, cost.shape[1] + max(strides)), np.float32)
-    padded[:2, : cost.shape[1]], padded[2, : cost.shape[1]] = field_hz / np.float32(period_hz), cost[1] - cost[0]
-    belief = padded[2]
-    share = np.float32(1 / 3 if n_z > 1 else 1 / 2)
-    _pass_messages(padded[:2], weights.reshape(3, -1) * np.float32(period_hz**2), strides, share, belief)
-    return belief[: cost.shape[1]] < 0
+    weights *= period_hz**2
+    n_minima, n_cells = cost.shape
+    cells, share = np.arange(n_cells), np.float32(1 / 3 if n_z > 1 else 1 / 2)
+
+    def fuse(held: np.ndarray, rival: np.ndarray) -> np.ndarray:
+        """The best mixture of two choices."""
+        both = np.array([held, rival]) * n_cells + cells
+        # Padding lets the last cells have neighbours, joined with no weight.
+        padded = np.zeros((3, n_cells + max(strides)), np.float32)
+        padded[:2, :n_cells], padded[2, :n_cells] = field_hz.take(both) / period_hz, np.diff(cost.take(both), axis=0)[0]
+        _pass_messages(padded[:2], weights.reshape(3, -1), strides, share, padded[2])
+        return np.where(padded[2, :n_cells] < 0, rival, held)
+
+    choice = np.zeros(n_cells, int)
+    for rank in range(1, n_minima):
+        choice = fuse(choice, np.full(n_cells, rank))
+    # Two minima are now settled. With more, a region moves only if all its cells are offered the same jump.
+    for jump_hz in np.outer([1, -1, 1, -1], jumps_hz).ravel() if n_minima > 2 else ():
+        choice = fuse(choice, lowest(np.abs(field_hz - field_hz[choice, cells] - jump_hz)))
+    return choice
 
 
 @vector_kernel
@@ -38,7 +58,7 @@ def _wrapped_square(cycles: float) -> float:
 
 @vector_kernel
 def _pass_messages(
-    cycles: np.ndarray, weights: np.ndarray, strides: tuple[int, int, int], share: float, belief: np.ndarray
+    cycles: np.ndarray, weights: np.ndarray, strides: tuple[int, int, int], share: np.float32, belief: np.ndarray
 ) -> None:
     """Add to `belief`, a cell's cost of label 1 over label 0, what its neighbours say of it."""
     n_cells, zero = weights.shape[1], np.float32(0)

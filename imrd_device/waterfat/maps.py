@@ -1,6 +1,7 @@
 """The result of a separation."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,8 +32,12 @@ class Maps:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
+    @cached_property
+    def tissue(self) -> np.ndarray:
+        """Judged at the first echo, since extrapolating to time 0 can make noise bright."""
+        return tissue_mask((self.water + self.fat) * np.exp(-float(np.abs(self.te_s).min()) * self.r2star))
 
-def tissue_mask(water: np.ndarray, fat: np.ndarray) -> np.ndarray:
+
+def tissue_mask(signal: np.ndarray) -> np.ndarray:
     """Voxels clearly brighter than the background."""
-    density = water + fat
-    return density > 0.2 * np.einsum("xyz,xyz", density, density, dtype=float) / (density.sum(dtype=float) + 1e-300)
+    return signal > 0.15 * np.einsum("xyz,xyz", signal, signal, dtype=float) / (signal.sum(dtype=float) + 1e-300)

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imrd_device.waterfat.candidates import Candidates, FieldSearch
+from imrd_device.waterfat.candidates import Candidates, FieldSearch, lowest
 from imrd_device.waterfat.cells import CellGrid, blocks
 from imrd_device.waterfat.spectrum import SignalModel
 from imrd_device.waterfat.varpro import rotation
 
 _N_STEPS = 6
-_WORTHWHILE = 0.7  # a correction must cut the misfit to this share
+_N_PHASES = 8
+_MAX_SLOPE_RAD = 25.6  # across the image: echoes misaligned by four samples
+_MIXTURE_COST = 0.05
+_SMALL_RAD = 0.5  # an error that the steps reach from zero
+_WORTHWHILE = 0.8  # a correction must cut the misfit to this share
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,9 @@ class ReadoutError:
         ]
 
 
+NO_ERROR = ReadoutError(np.zeros((2, 4)))
+
+
 def _patterns(te_s: np.ndarray) -> np.ndarray:
     """The direction of each readout, as +-1/2 and allowing for echoes left out; and a mark on the first."""
     steps = np.diff(te_s) / np.diff(te_s).min()
@@ -64,29 +71,37 @@ def _patterns(te_s: np.ndarray) -> np.ndarray:
     return np.array([index % 2 - 0.5, index == 0])
 
 
-def guess_bipolar(sample: Sample, te_s: np.ndarray) -> ReadoutError:
-    """From the second difference of the phase over echoes, in which the field cancels and the error counts twice."""
-    signal, direction = sample.signal, _patterns(te_s)[0]
-    bends = signal[:-2] * signal[2:] * signal[1:-1].conj() ** 2
-    usable = (np.abs(np.diff(te_s, 2)) < 0.15 * np.diff(te_s).min()) & (direction[:-2] != direction[1:-1])
-    twice = np.where(direction[1:-1, None] < 0, bends, bends.conj())[usable].sum(axis=0)
-    n_bins, n_slopes = 64, 1024
-    spectra = np.zeros((2, n_slopes), complex)
-    for spectrum, position in zip(spectra, sample.plane[1:3], strict=True):
-        np.add.at(spectrum, np.rint(position * n_bins).astype(int), twice)
-    spectra = np.fft.fft(spectra)
-    axis, peak = np.unravel_index(np.abs(spectra).argmax(), spectra.shape)
+def _guess_bipolar(sample: Sample, search: FieldSearch, te_s: np.ndarray) -> ReadoutError:
+    """The best phase ramp along either axis, from each voxel's misfit at a few trial phases.
+
+    A phase of pi between the directions only shifts the field, so the trials span pi.
+    """
+    step = max(1, sample.signal.shape[1] // 130)
+    turns = np.exp(-1j * np.outer(_patterns(te_s)[0], np.pi * np.arange(_N_PHASES) / _N_PHASES))
+    minimum = best_minimum(search, (sample.signal[:, None, ::step] * turns[..., None]).reshape(len(te_s), -1))
+    # Few echoes fit several phases. The one that leaves nearly pure water or fat is the likeliest.
+    mixture = np.sqrt(minimum.fat_share * np.abs(1 - minimum.fat_share))
+    cost = (np.sqrt(minimum.misfit + 1e-3) + _MIXTURE_COST * mixture).reshape(_N_PHASES, -1)
+    # As a Fourier series in the phase, the summed cost of every offset and slope is a matrix product.
+    orders = np.arange(1, _N_PHASES // 2)
+    series = np.fft.rfft(cost, axis=0)[orders].astype(np.complex64)
+    slopes, offsets = np.linspace(-_MAX_SLOPE_RAD, _MAX_SLOPE_RAD, 129), np.pi * (np.arange(32) / 32 - 0.5)
+    ramps = rotation(sample.plane[1:3, ::step], -slopes / np.pi)
+    sums, powers = [], ramps
+    for terms in series:
+        sums.append(powers @ terms)
+        powers = powers * ramps
+    total = (np.stack(sums, axis=-1) @ np.exp(2j * np.outer(orders, offsets))).real
+    slope, axis, offset = np.unravel_index(total.argmin(), total.shape)
     planes = np.zeros((2, 4))
-    planes[0, 0] = np.angle(spectra[axis, peak]) / 2
-    planes[0, 1 + axis] = np.pi * np.fft.fftfreq(n_slopes, 1 / n_bins)[peak]
+    planes[0, 0], planes[0, 1 + axis] = offsets[offset], slopes[slope]
     return ReadoutError(planes)
 
 
 def best_minimum(search: FieldSearch, signal: np.ndarray) -> Candidates:
     """The better minimum of each voxel of `signal`, (echo, voxel)."""
-    minima, _ = search.candidates(np.ascontiguousarray(signal[:, None], np.complex64))
-    second = minima.misfit[1] < minima.misfit[0]
-    return Candidates(*(np.where(second, both[1], both[0]) for both in minima))
+    minima = Candidates(*search.find_minima(np.ascontiguousarray(signal[:, None], np.complex64))[0])
+    return minima.at(lowest(minima.misfit))
 
 
 def _normal_equations(
@@ -122,32 +137,37 @@ def _normal_equations(
     return total[:9, :9] + 1e-4 * total[9, 9] * np.eye(9), total[:9, 9], total[9, 9]
 
 
+def _solve(matrix: np.ndarray, vector: np.ndarray, terms: list[int]) -> np.ndarray:
+    change = np.zeros(len(vector))
+    change[terms] = np.linalg.solve(matrix[np.ix_(terms, terms)], vector[terms])
+    return change
+
+
 def fit_readout_error(
-    sample: Sample, search: FieldSearch, model: SignalModel, start: ReadoutError, minimum: Candidates, is_bipolar: bool
-) -> ReadoutError:
-    """Refine `start`, under which the sample has `minimum`. An error that explains little is left at zero."""
-    bipolar, first_echo = [0, 1, 2, 3, 8], [4, 5, 6, 7]
-    free, values = bipolar if is_bipolar else [], np.append(start.planes, start.gain)
-    for step in range(_N_STEPS):
-        error = ReadoutError(values[:8].reshape(2, 4).copy(), values[8])
-        signal = sample.signal * error.undo(model.te_s, sample.plane) if values.any() else sample.signal
-        matrix, vector, misfit = _normal_equations(
-            model, signal, sample.plane, best_minimum(search, signal) if step else minimum
-        )
-
-        def solve(terms: list[int], matrix: np.ndarray = matrix, vector: np.ndarray = vector) -> np.ndarray:
-            change = np.zeros(9)
-            change[terms] = np.linalg.solve(matrix[np.ix_(terms, terms)], vector[terms])
-            return change
-
-        if len(signal) > 3:
-            wider = max((sorted({*free, *terms}) for terms in (bipolar, first_echo)), key=lambda t: solve(t) @ vector)
-            if (
-                misfit - solve(wider) @ vector < _WORTHWHILE * (misfit - solve(free) @ vector)
-                and np.abs(solve(wider)).max() > 0.01
-            ):
-                free = wider
+    sample: Sample, search: FieldSearch, model: SignalModel, minimum: Candidates, is_bipolar: bool
+) -> tuple[ReadoutError, Candidates]:
+    """The errors that account for much of the sample's misfit at `minimum`, or else NO_ERROR; and the new minimum."""
+    has_spare_echo = len(model.te_s) > 3
+    # With three echoes, a gain cannot be told from fat.
+    bipolar, first_echo = [0, 1, 2, 3, 8] if has_spare_echo else [0, 1, 2, 3], [4, 5, 6, 7]
+    error, signal, free = NO_ERROR, sample.signal, bipolar if is_bipolar else []
+    guess = _guess_bipolar(sample, search, model.te_s)
+    if np.abs(guess.planes).sum() > (_SMALL_RAD if has_spare_echo else 0):
+        guessed = signal * guess.undo(model.te_s, sample.plane)
+        at_guess = best_minimum(search, guessed)
+        if at_guess.misfit.mean() < (_WORTHWHILE if has_spare_echo else 0.5) * minimum.misfit.mean():
+            error, signal, minimum, free = guess, guessed, at_guess, bipolar
+    for _ in range(_N_STEPS if free or has_spare_echo else 0):
+        matrix, vector, misfit = _normal_equations(model, signal, sample.plane, minimum)
+        change = _solve(matrix, vector, free)
+        for terms in (bipolar, first_echo) if has_spare_echo else ():
+            wider = sorted({*free, *terms})
+            offer = _solve(matrix, vector, wider)
+            if misfit - offer @ vector < _WORTHWHILE * (misfit - change @ vector) and np.abs(offer).max() > 0.01:
+                free, change = wider, offer
         if not free:
             break
-        values += solve(free)
-    return ReadoutError(values[:8].reshape(2, 4), values[8])
+        error = ReadoutError(error.planes + change[:8].reshape(2, 4), error.gain + change[8])
+        signal = sample.signal * error.undo(model.te_s, sample.plane)
+        minimum = best_minimum(search, signal)
+    return error, minimum

@@ -47,6 +47,8 @@ def prepare(scan: EchoImages, options: Options) -> Prepared:
         warnings.append(
             f"quantitative PDFF is not established at {scan.field_t * 1e3:.0f} mT: treat the maps as a trial"
         )
+    if scan.te_s[0] < 0 and len(scan.te_s) == 3:
+        warnings.append("three spin-echo shifts cannot measure R2*, so it is taken as zero")
     if options.method == "mdwf":
         load_network(options.model).check_covers(signal_model(scan.te_s, scan.field_t, options))
     grid = CellGrid(scan.images.shape[:3])
@@ -77,6 +79,9 @@ def separate(
         cells = solver.choose(0.0 if options.slice_by_slice else _slice_weight(scan.affine_mm))
     solution, confidence = solver.fit_voxels(cells), solver.confidence(cells.field_hz)
     del solver, signal, prepared
+    if len(screened.model.te_s) == 3 and screened.model.larmor_hz < _LOW_FIELD_T * GAMMA_HZ_PER_T:
+        confidence[:] = 0
+        warnings.append("at low field, three echoes cannot tell fat from a drift of the magnet, so confidence is zero")
     if learned:
         confidence *= np.abs(_pdff(learned) - _pdff(solution)) < _NETWORK_TOLERANCE_POINTS
         solution = learned
@@ -111,8 +116,10 @@ def load_kernels(options: Options = DEFAULTS) -> None:
 def _pdff(solution: Solution) -> np.ndarray:
     """Re(F / (W + F)). Unlike a ratio of magnitudes, noise does not lift it, nor to first order does a phase error."""
     total = solution.water + solution.fat
-    np.divide(solution.fat, total, out=total, where=total != 0)
-    return np.clip(100 * total.real, -100, 200)
+    size = np.abs(total) + np.finfo(np.float32).tiny
+    return np.clip(
+        100 * (solution.fat.real * (total.real / size) + solution.fat.imag * (total.imag / size)) / size, -100, 200
+    )
 
 
 def _slice_weight(affine_mm: np.ndarray | None) -> float:

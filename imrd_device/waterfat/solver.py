@@ -1,18 +1,22 @@
-"""The default solver: two field minima in each cell, one global choice between them, then a fit of every voxel."""
+"""The default solver: the field minima of each cell, one global choice among them, then a fit of every voxel."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from imrd_device.waterfat.candidates import Candidates, FieldSearch
+from imrd_device.waterfat.candidates import Candidates, FieldSearch, lowest
 from imrd_device.waterfat.cells import CellGrid, blocks
 from imrd_device.waterfat.field_map import field_ramp_hz, interpolate, unwrap
 from imrd_device.waterfat.labelling import choose_minima
 from imrd_device.waterfat.spectrum import SignalModel
 from imrd_device.waterfat.varpro import Prior, rotation
 
-_SMOOTHNESS = 0.13  # of a cell's energy, for a field step of one period
-_FAT_HANDICAP = 0.5
+_SMOOTHNESS = 1.3  # of a cell's energy, for a field step of one cycle per echo spacing
+_FIELD_SD_CYCLES = 0.06  # per echo spacing: how far a voxel is expected to lie from its cells
+_NOISE_MARGIN = 6
+_MAX_HANDICAP = 0.01  # of a cell's energy
+_DARK = 30
 _PRIOR_PULL = 0.05  # of a cell's energy, for a field one fat shift from the prior
 _CONFIDENT_RATIO = 2.0
 _CONFIDENCE_REACH = 2  # cells
@@ -48,50 +52,84 @@ class Solver:
             self._offset_hz = field_ramp_hz(first, second, float(model.te_s[1] - model.te_s[0])).reshape(4, -1)
         else:
             self._offset_hz = grid.split(prior_hz, np.float32)
-        n_cells = self.signal.shape[-1]
-        minima, energy = np.empty((len(Candidates._fields), 2, n_cells), np.float32), np.empty(n_cells, np.float32)
+        n_cells = signal.shape[-1]
+        minima = np.empty((len(Candidates._fields), search.n_minima, n_cells), np.float32)
+        energy = np.empty(n_cells, np.float32)
         for block in blocks(n_cells):
-            signal = self.signal[..., block] * rotation(self._offset_hz[:, block], search.projector.turn_s)
-            self.signal[..., block] = signal
-            minima[..., block], energy[block] = search.candidates(signal)
-        self.minima, self.energy = Candidates(*minima), energy.reshape(self.grid.shape)
+            signal[..., block] = part = signal[..., block] * rotation(
+                self._offset_hz[:, block], search.projector.turn_s
+            )
+            minima[..., block], energy[block] = search.find_minima(part)
+        self.minima, self.energy = Candidates(*minima), energy.reshape(grid.shape)
+        # With fast decay the grid is coarse and the minima differ little, so cells that fit well take a second step.
+        fast = self.minima.r2star_per_s[0] * float(np.ptp(model.te_s)) > 1.2
+        again = np.flatnonzero(fast & (self.minima.residual[0] < 0.03 * energy))
+        for cells in (again[block] for block in blocks(len(again))):
+            minima[..., cells] = search.refine(
+                signal.take(cells, axis=-1), energy[cells], minima[:2].take(cells, axis=-1)
+            )
+        self._noise_residual = _noise_residual(self.minima)
 
     def choose(self, slice_weight: float) -> CellField:
         """The minima that best balance misfit against a smooth field."""
         minima, te_s, period_hz = self.minima, self.model.te_s, self.search.period_hz
         # Dephasing and motion spoil the fit mostly in watery tissue beside air, where fat's extra peaks then fit by
-        # chance. A handicap in proportion to the misfit settles those cells, and leaves clean fits alone.
-        cost = minima.misfit * (1 + _FAT_HANDICAP * minima.fat_share)
+        # chance. A handicap in proportion to the misfit beyond noise settles those cells, and spares clean fits.
+        spoilt = np.maximum(minima.misfit - _NOISE_MARGIN * self._noise_residual, 0)
+        cost = minima.misfit + minima.fat_share * np.minimum(spoilt, _MAX_HANDICAP * self.energy.ravel())
         if self._has_prior:
             departure = _wrap(minima.field_hz, period_hz) / self.model.fat_shift_hz
             cost += _PRIOR_PULL * self.energy.ravel() * np.minimum(departure**2, 1)
         # Fast decay marks a steep field, which should bind its neighbours less.
-        decay = np.exp(np.float32(-1.3 * np.ptp(te_s)) * minima.r2star_per_s.min(axis=0)).reshape(self.grid.shape)
-        stiffness = self.energy * decay * np.float32(10 * _SMOOTHNESS * (np.ptp(te_s) / (len(te_s) - 1)) ** 2)
-        second = choose_minima(minima.field_hz, cost, stiffness, period_hz, slice_weight)
-        return CellField(*(np.where(second, both[1], both[0]).reshape(self.grid.shape) for both in minima[:2]))
+        span_s, spacing_s = float(np.ptp(te_s)), float(np.diff(te_s).mean())
+        decay = np.exp(-1.3 * span_s * minima.r2star_per_s.min(axis=0)).reshape(self.grid.shape)
+        stiffness = self.energy * np.maximum(decay, 0.1) * (_SMOOTHNESS * spacing_s**2)
+        jumps_hz = [self.model.fat_shift_hz, 0.5 / spacing_s, 1 / spacing_s]
+        chosen = minima.at(choose_minima(minima.field_hz, cost, stiffness, period_hz, slice_weight, jumps_hz))
+        return CellField(chosen.field_hz.reshape(self.grid.shape), chosen.r2star_per_s.reshape(self.grid.shape))
 
     def confidence(self, field_hz: np.ndarray) -> np.ndarray:
-        """(x, y, z), from 0 where the other minimum fits the nearby data as well as this one to 1 where far worse."""
-        distance = np.abs(_wrap(self.minima.field_hz - field_hz.ravel(), self.search.period_hz))
-        misfit, energy = self.minima.misfit, self.energy.ravel()
-        pair = np.where(distance[1] < distance[0], misfit[::-1], misfit)
-        # A cell with one minimum cannot swap, unless it is mostly noise.
-        pair[1] = np.where(np.abs(distance[1] - distance[0]) < 1e-3, np.maximum(pair[1], 0.1 * energy), pair[1])
-        chosen, other = _box_sum((pair / (energy + 1e-20)).reshape(2, *self.grid.shape)) + 1e-9
-        return self.grid.join(np.clip((other / chosen - 1) / (_CONFIDENT_RATIO - 1), 0, 1).ravel() * (energy > 0))
+        """(x, y, z), from 0 where a swap fits the nearby data as well as `field_hz`, to 1 where it fits far worse."""
+        minima, energy = self.minima, self.energy.ravel()
+        chosen = minima.at(lowest(np.abs(_wrap(minima.field_hz - field_hz.ravel(), self.search.period_hz))))
+        # A minimum with the same share of fat is no swap.
+        is_swap = np.abs(minima.fat_share - chosen.fat_share) > 0.1
+        swapped = np.maximum(minima.misfit, 0.1 * energy * ~is_swap).min(axis=0)
+        # A swapped patch also shows by the jump of the field at its border.
+        doubt = chosen.misfit.reshape(self.grid.shape)
+        swap_step_hz = abs(math.remainder(self.model.fat_shift_hz, self.search.period_hz))
+        for a, b in ((np.s_[:, 1:], np.s_[:, :-1]), (np.s_[:, :, 1:], np.s_[:, :, :-1])):
+            step_hz = np.abs(_wrap(field_hz[a] - field_hz[b], self.search.period_hz))
+            jump = np.minimum(self.energy[a], self.energy[b]) * (step_hz > 0.7 * swap_step_hz)
+            doubt[a] += jump
+            doubt[b] += jump
+        here, other = _box_sum(np.array([doubt, swapped.reshape(self.grid.shape)])) + 1e-9
+        return self.grid.join(np.clip((other / here - 1) / (_CONFIDENT_RATIO - 1), 0, 1).ravel())
 
     def fit_voxels(self, cells: CellField) -> Solution:
-        """Fit each voxel from its cells' values, which hold it only as far as its own signal is lost in noise."""
+        """Fit each voxel from its cells' values, which hold it only as far as its own signal is lost in noise.
+
+        To save memory, this overwrites the signal.
+        """
         projector, period_hz = self.search.projector, self.search.period_hz
-        field_hz = unwrap(cells.field_hz, self.energy, period_hz) if self.search.is_periodic else cells.field_hz
-        starts = interpolate(field_hz, cells.r2star_per_s, self.energy, np.float32(period_hz)).reshape(2, 4, -1)
-        amounts = np.empty(starts.shape, np.complex64)
-        noise, field_sd_hz = self._noise_variance() + 1e-12, 0.06 / float(np.diff(self.model.te_s).mean())
+        noise = self._noise_residual / (4 * (len(self.signal) - 2) - 1) + 1e-12
+        field_hz, field_sd_hz = cells.field_hz, _FIELD_SD_CYCLES / float(np.diff(self.model.te_s).mean())
+        # Far above what noise alone gives a cell, unless that estimate is mostly misfit.
+        brightness = np.vdot(self.energy, self.energy) / (self.energy.sum() + 1e-20)
+        is_dark = self.energy < min(_DARK * len(self.signal) * noise, 0.02 * brightness)
+        if self.search.is_periodic:
+            field_hz = unwrap(field_hz, self.energy, period_hz, is_dark)
+        # A fast decay fitted to noise would be extrapolated to a bright voxel at time 0.
+        r2star = np.where(is_dark, np.minimum(cells.r2star_per_s, self.search.r2stars_per_s[2]), cells.r2star_per_s)
+        starts = interpolate(field_hz, r2star, self.energy, 4 * field_sd_hz).reshape(2, 4, -1)
+        amounts = self.signal[:2]
         for block in blocks(starts.shape[-1]):
             signal = self.signal[..., block].reshape(len(self.signal), 1, -1)
             field_hz, r2star = starts[..., block].reshape(2, -1)
-            priors = Prior(field_hz, noise / field_sd_hz**2), Prior(r2star, noise / (field_sd_hz + 0.1 * r2star) ** 2)
+            priors = (
+                Prior(field_hz, noise / field_sd_hz**2),
+                Prior(r2star, noise / np.maximum(field_sd_hz, 0.4 * r2star) ** 2),
+            )
             for _ in range(_N_VOXEL_STEPS):
                 field_hz, r2star, water, fat, *_ = projector.step(signal, field_hz, r2star, priors)
             growth = np.exp(r2star * np.float32(np.abs(self.model.te_s).min()))
@@ -99,16 +137,12 @@ class Solver:
             amounts[0, :, block], amounts[1, :, block] = (water * growth).reshape(4, -1), (fat * growth).reshape(4, -1)
         return Solution(*map(self.grid.join, (*amounts, starts[1], starts[0] + self._offset_hz)))
 
-    def _noise_variance(self) -> float:
-        """From the best-fitted quarter of the cells, since the others also hold what the model lacks."""
-        residual = self.minima.residual[:, ::7].min(axis=0)
-        residual = residual[residual > 0]
-        degrees_of_freedom = 4 * (len(self.signal) - 2) - 1
-        return (
-            float(np.partition(residual, len(residual) // 4)[len(residual) // 4]) / degrees_of_freedom
-            if len(residual)
-            else 0.0
-        )
+
+def _noise_residual(minima: Candidates) -> float:
+    """A cell's residual from noise alone: the lower quartile, since the others also hold what the model lacks."""
+    residual = minima.residual[:, ::7].min(axis=0)
+    residual = residual[residual > 0]
+    return float(np.partition(residual, len(residual) // 4)[len(residual) // 4]) if len(residual) else 0.0
 
 
 def _wrap(field_hz: np.ndarray, period_hz: float) -> np.ndarray:

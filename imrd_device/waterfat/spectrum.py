@@ -68,6 +68,13 @@ class SignalModel:
         """How far the main fat peak lies below water, which is also how far a swap moves the field."""
         return 3.4e-6 * self.larmor_hz
 
+    @property
+    def max_r2star_per_s(self) -> float:
+        """The fastest decay that the echoes can measure. Three spin-echo shifts to both sides can measure none."""
+        if len(self.te_s) == 3 and self.te_s[0] < 0:
+            return 0.0
+        return min(1500.0, 3 / float(np.diff(self.te_s).min()), 2.5 / (float(np.abs(self.te_s).min()) + 1e-9))
+
     def basis(self, field_hz: np.ndarray | float, r2star_per_s: np.ndarray | float) -> np.ndarray:
         """The signals of unit water and unit fat, complex (..., echoes, 2)."""
         turn, decay = np.multiply.outer(field_hz, self.te_s), np.multiply.outer(r2star_per_s, np.abs(self.te_s))

@@ -7,7 +7,6 @@ import numpy as np
 from imrd_device.core.jit import vector_kernel
 from imrd_device.waterfat.spectrum import SignalModel
 
-MAX_R2STAR_PER_S = 1500.0
 _TINY = np.float32(1e-20)
 _Pair = tuple[complex, complex]
 _Hermitian = tuple[float, complex, float]
@@ -18,6 +17,9 @@ class Prior(NamedTuple):
 
     centre: np.ndarray | float = 0.0
     weight: np.ndarray | float = float(_TINY)
+
+    def added_to(self, slope: np.ndarray, curvature: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return slope + self.weight * (self.centre - value), curvature + self.weight
 
 
 class Fit(NamedTuple):
@@ -45,7 +47,7 @@ class Projector:
     def __init__(self, model: SignalModel) -> None:
         self.turn_s = model.te_s - model.te_s[0]
         self._decay_s = (np.abs(model.te_s) - np.abs(model.te_s).min()).astype(np.float32)
-        self._max_r2star_per_s = min(MAX_R2STAR_PER_S, 3 / float(np.diff(model.te_s).min()))
+        self._max_r2star_per_s = model.max_r2star_per_s
         fat = model.fat_signal
         # Turning and decay have the same derivative, up to a factor, unless a spin echo is shifted to both sides.
         self._rows = [
@@ -72,24 +74,36 @@ class Projector:
             _linearise((signal_rows @ weighted).reshape(4, *signal.shape[1:]), gram_rows @ decay)
             for signal_rows, gram_rows in self._rows
         ]
-        (amounts, (explained, determinant, _, turn_slope, turn_curvature)) = terms[0]
+        amounts, (explained, determinant, _, turn_slope, turn_curvature) = terms[0]
         decay_amounts, (*_, decay_slope, _, decay_curvature) = terms[-1]
         turn_slope, turn_curvature = 2 * np.pi * turn_slope, (2 * np.pi) ** 2 * turn_curvature
+        field_pull, field_stiffness = priors[0].added_to(turn_slope, turn_curvature, field_hz)
+        decay_pull, decay_stiffness = priors[1].added_to(decay_slope, decay_curvature, r2star_per_s)
+        coupling: np.ndarray | float = 0.0
+        if len(terms) > 1:
+            coupling = 2 * np.pi * _coupling(amounts[2:], decay_amounts[2:], self._rows[0][1][:4] @ decay)
+            decay_pull -= coupling * field_pull / field_stiffness
+            decay_stiffness = np.abs(decay_stiffness - coupling**2 / field_stiffness) + _TINY
 
+        # Steps stay within the reach of the linear model.
         reach = 0.6 / float(self.turn_s[-1])
-        d_field = _newton(turn_slope, turn_curvature, field_hz, priors[0]).clip(-reach / 3, reach / 3)
-        new_r2star = r2star_per_s + _newton(decay_slope, decay_curvature, r2star_per_s, priors[1])
-        new_r2star = np.minimum(np.maximum(new_r2star, 0.5 * r2star_per_s - reach), 1.5 * r2star_per_s + reach)
-        new_r2star = new_r2star.clip(min_r2star_per_s, self._max_r2star_per_s)
+        lowest = np.maximum(0.5 * r2star_per_s - reach, min_r2star_per_s)
+        highest = np.minimum(1.5 * r2star_per_s + reach, self._max_r2star_per_s)
+        new_r2star = np.minimum(np.maximum(r2star_per_s + decay_pull / decay_stiffness, lowest), highest)
         d_decay = new_r2star - r2star_per_s
-        explained += d_field * (2 * turn_slope - turn_curvature * d_field)
+        coupled = coupling * d_decay
+        d_field = np.minimum(np.maximum((field_pull - coupled) / field_stiffness, -reach / 3), reach / 3)
+        explained += d_field * (2 * (turn_slope - coupled) - turn_curvature * d_field)
         explained += d_decay * (2 * decay_slope - decay_curvature * d_decay)
         water, fat = _advance(amounts, decay_amounts, 2 * np.pi * d_field, d_decay)
         return Fit(field_hz + d_field, new_r2star, water, fat, explained, determinant)
 
 
-def _newton(slope: np.ndarray, curvature: np.ndarray, value: np.ndarray, prior: Prior) -> np.ndarray:
-    return (slope + prior.weight * (prior.centre - value)) / (curvature + prior.weight)
+def _coupling(turn_rate: np.ndarray, decay_rate: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    """The mixed second derivative in angular frequency and R2*."""
+    cross = gram[1] + 1j * gram[2]
+    matrix = np.array([[gram[0], cross], [cross.conj(), gram[3]]])
+    return np.einsum("amg,abg,bmg->g", turn_rate.conj(), matrix, decay_rate).imag
 
 
 @vector_kernel

@@ -8,11 +8,11 @@ import numpy as np
 from imrd_device.core.errors import InputError
 from imrd_device.core.progress import Progress, silent
 from imrd_device.core.units import GAMMA_HZ_PER_T, MS_PER_S
-from imrd_device.waterfat.abdomen import PAPER_TE_S, random_abdomen
 from imrd_device.waterfat.echo_times import check_echo_times, in_ms
 from imrd_device.waterfat.maps import LOW_CONFIDENCE
 from imrd_device.waterfat.mdwf.features import N_ECHOES, NetworkCard, encode
 from imrd_device.waterfat.options import Options
+from imrd_device.waterfat.phantoms import PAPER_TE_S, random_abdomen
 from imrd_device.waterfat.preparation import signal_model, with_overrides
 from imrd_device.waterfat.readers import read_scan
 from imrd_device.waterfat.separation import prepare, separate
@@ -55,8 +55,9 @@ def labelled_examples(sources: Sequence[Path], options: Options, progress: Progr
         card = card or NetworkCard.of(model, f"{len(sources)} scans, labelled by the {options.method} solver")
         if len(model.te_s) <= N_ECHOES or not card.covers(model):
             raise InputError(
-                f"{source} has echo times {in_ms(model.te_s)} at {model.larmor_hz / GAMMA_HZ_PER_T:.3g} T: every scan needs "
-                f"4 or more echoes that start {in_ms(np.array(card.te_s))}, at {card.larmor_hz / GAMMA_HZ_PER_T:.3g} T"
+                f"{source} has echo times {in_ms(model.te_s)} at {model.larmor_hz / GAMMA_HZ_PER_T:.3g} T: "
+                f"every scan needs 4 or more echoes that start {in_ms(np.array(card.te_s))}, "
+                f"at {card.larmor_hz / GAMMA_HZ_PER_T:.3g} T"
             )
         # The field that three echoes show is wrapped.
         period_hz = 1 / (model.te_s[1] - model.te_s[0])

@@ -24,7 +24,9 @@ class Network:
             self._session = open_session(path.read_bytes())
             stored = msgspec.json.decode(self._session.get_modelmeta().custom_metadata_map[CARD_KEY])
         except Exception as error:  # onnxruntime's errors share no narrower base
-            raise InputError(f"{path} is damaged or not a water-fat network: make one with imrd waterfat-train") from error
+            raise InputError(
+                f"{path} is damaged or not a water-fat network: make one with imrd waterfat-train"
+            ) from error
         if (version := stored.get("format_version")) != FORMAT_VERSION:
             raise InputError(f"{path} has format {version}, and this imrd reads {FORMAT_VERSION}: upgrade imrd-device")
         self.card = msgspec.convert(stored, NetworkCard)

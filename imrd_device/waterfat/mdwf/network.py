@@ -13,7 +13,7 @@ def _block(n_in: int, n_out: int) -> nn.Sequential:
     for channels in (n_in, n_out):
         convolution = nn.Conv2d(channels, n_out, 3, padding=1, bias=False)
         nn.init.kaiming_normal_(convolution.weight)
-        layers += [convolution, nn.ReLU(), nn.BatchNorm2d(n_out)]
+        layers += [convolution, nn.ReLU(), nn.BatchNorm2d(n_out, eps=1e-3, momentum=0.02)]
     return nn.Sequential(*layers)
 
 

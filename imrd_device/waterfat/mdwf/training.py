@@ -17,6 +17,7 @@ from imrd_device.waterfat.mdwf.network import WaterFatNet
 
 _CROP_SIDES = (48, 64, 96, 128)  # small crops vary the batch; large ones teach the attention its reach
 _BATCH_PIXELS = 32_768
+_FREEZE_AT = 0.5
 
 
 def _random_crop(slice_: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray:
@@ -37,6 +38,10 @@ def fit_network(
     optimizer = torch.optim.Adam(network.parameters(), 5e-4 * 72 / max(width, 8), fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, n_steps)
     for step in range(n_steps):
+        if step == round(_FREEZE_AT * n_steps):
+            # Statistics of small batches are noisy, and a network that leans on them is biased in use.
+            for layer in network.modules():
+                layer.training = not isinstance(layer, torch.nn.BatchNorm2d)
         side = _CROP_SIDES[step % len(_CROP_SIDES)]
         crops = [
             _random_crop(examples[i], side, rng) for i in rng.integers(len(examples), size=_BATCH_PIXELS // side**2)

@@ -26,29 +26,29 @@ def pdff_series(pdff: np.ndarray, slices: Sequence[Dataset]) -> Iterator[Dataset
                 image[keyword] = deepcopy(source[keyword])
             else:
                 setattr(image, keyword, None)
-        image.update(
-            {
-                "SpecificCharacterSet": "ISO_IR 192",
-                "PatientName": str(source.get("PatientName") or ""),
-                "SOPClassUID": MRImageStorage,
-                "SeriesInstanceUID": series_uid,
-                "SeriesNumber": 5000 + int(source.get("SeriesNumber") or 0),
-                "InstanceNumber": index + 1,
-                "SeriesDescription": "PDFF (%), research use only",
-                "ImageType": ["DERIVED", "SECONDARY", "PDFF"],
-                "Modality": "MR",
-                "Manufacturer": "imrd-device",
-                "ScanningSequence": "RM",
-                "SequenceVariant": "NONE",
-                "EchoTime": None,
-                "ContentDate": now.strftime("%Y%m%d"),
-                "ContentTime": now.strftime("%H%M%S"),
-                "RescaleSlope": _PERCENT_PER_COUNT,
-                "RescaleIntercept": 0,
-                "RescaleType": "%",
-                "WindowCenter": 50,
-                "WindowWidth": 100,
-            }
-        )
+        own = {
+            "SpecificCharacterSet": "ISO_IR 192",
+            "PatientName": str(source.get("PatientName") or ""),
+            "SOPClassUID": MRImageStorage,
+            "SeriesInstanceUID": series_uid,
+            "SeriesNumber": 5000 + int(source.get("SeriesNumber") or 0),
+            "InstanceNumber": index + 1,
+            "SeriesDescription": "PDFF (%), research use only",
+            "ImageType": ["DERIVED", "SECONDARY", "PDFF"],
+            "Modality": "MR",
+            "Manufacturer": "imrd-device",
+            "ScanningSequence": "RM",
+            "SequenceVariant": "NONE",
+            "EchoTime": None,
+            "ContentDate": now.strftime("%Y%m%d"),
+            "ContentTime": now.strftime("%H%M%S"),
+            "RescaleSlope": _PERCENT_PER_COUNT,
+            "RescaleIntercept": 0,
+            "RescaleType": "%",
+            "WindowCenter": 50,
+            "WindowWidth": 100,
+        }
+        for keyword, value in own.items():
+            setattr(image, keyword, value)
         image.set_pixel_data(np.rint(pdff[:, :, index].T / _PERCENT_PER_COUNT).astype(np.int16), "MONOCHROME2", 16)
         yield image

@@ -3,6 +3,7 @@
 import csv
 import zlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
@@ -53,7 +54,8 @@ def write_maps(
 ) -> None:
     """Write the maps with the scan's geometry, a picture if matplotlib is there, and DICOM for a DICOM scan."""
     stale = set(earlier_result(folder, overwrite))
-    with ExitStack() as commit:
+    with ExitStack() as commit, ThreadPoolExecutor(1) as second_core:
+        compressed = second_core.map(lambda name: _nifti_gz(getattr(maps, name), scan.affine_mm), MAP_NAMES)
 
         def aside(path: Path) -> Path:
             stale.discard(path)
@@ -62,8 +64,6 @@ def write_maps(
         # Entered first and so moved into place last: a folder with a summary is complete.
         summary = summary or {"notes": maps.notes, "warnings": maps.warnings}
         aside(folder / SUMMARY).write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
-        for name in MAP_NAMES:
-            aside(map_path(folder, name)).write_bytes(_nifti_gz(getattr(maps, name), scan.affine_mm))
         if regions:
             with aside(folder / _REGIONS).open("w", newline="") as file:
                 csv.writer(file).writerows([RegionSummary.__struct_fields__, *map(msgspec.structs.astuple, regions)])
@@ -76,6 +76,8 @@ def write_maps(
             from imrd_device.waterfat.outputs.pictures import draw_maps
 
             draw_maps(maps, scan.affine_mm).savefig(aside(folder / _PICTURE))
+        for name, content in zip(MAP_NAMES, compressed, strict=True):
+            aside(map_path(folder, name)).write_bytes(content)
         for path in (folder / SUMMARY, *stale):
             path.unlink(missing_ok=True)
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from imrd_device.waterfat.agreement import agreement
-from imrd_device.waterfat.maps import Maps, tissue_mask
+from imrd_device.waterfat.maps import Maps
 
 _MAX_SLICES = 3
 
@@ -15,7 +15,7 @@ def draw_maps(maps: Maps, affine_mm: np.ndarray | None) -> Figure:
     n_rows = min(n_slices, _MAX_SLICES)
     shown = ((np.arange(n_rows) + 0.5) * n_slices / n_rows).astype(int)
     water, fat = maps.water[..., shown], maps.fat[..., shown]
-    tissue = tissue_mask(water, fat)
+    tissue = maps.tissue[..., shown]
 
     def percentile(values: np.ndarray, share: float) -> float:
         return float(np.percentile(values[tissue], share)) if tissue.any() else 1.0

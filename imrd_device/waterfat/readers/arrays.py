@@ -55,7 +55,7 @@ def read_arrays(path: Path, variable: str | None) -> EchoImages:
     if affine_mm is not None and (affine_mm.shape != (4, 4) or not 0 < abs(np.linalg.det(affine_mm)) < np.inf):
         raise InputError(f"{path}: the affine or voxel size does not describe a volume; correct or remove it")
     return EchoImages(
-        images,
+        images.astype(np.complex64, copy=False) if np.iscomplexobj(images) else images,
         None if te_s is None else np.asarray(te_s, float).ravel(),
         larmor_hz / GAMMA_HZ_PER_T or number("fieldstrength", "tesla", "fieldt", "b0"),
         precession,

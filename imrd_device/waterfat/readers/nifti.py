@@ -43,7 +43,8 @@ def nifti_frames(files: list[Path]) -> Iterator[Frame]:
     """The echo images among `files`. Images with no echo time and the scanner's own maps are passed over."""
     sidecars = sorted((file for file in files if file.suffix.lower() == ".json"), key=lambda file: len(_words(file)))
     for file in (file for file in files if file.name.lower().endswith(NIFTI_SUFFIXES)):
-        words, merged = _words(file), {}
+        words = _words(file)
+        merged: dict[str, Any] = {}
         is_bids = words[0].startswith("sub-")
         for path in sidecars:
             # In BIDS, a sidecar also serves the files whose names extend its own.

@@ -1,5 +1,6 @@
-"""Random axial abdomens with known water, fat, R2* and field, for training and for measuring accuracy."""
+"""Simulated slices with known water, fat, R2* and field, for training and for measuring accuracy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ PAPER_MODEL = SignalModel.of(PAPER_TE_S, 1.5)
 
 
 @dataclass(frozen=True)
-class Abdomen:
+class Phantom:
     """The truth of one slice. Every array is (x, y)."""
 
     water: np.ndarray
@@ -20,17 +21,20 @@ class Abdomen:
     r2star_per_s: np.ndarray
     field_hz: np.ndarray
     phase_rad: np.ndarray
-    liver: np.ndarray
+    regions: np.ndarray
+    """Labels from 1: the liver of an abdomen, or the inside of each vial."""
 
     def echoes(self, rng: np.random.Generator, snr: float, model: SignalModel = PAPER_MODEL) -> np.ndarray:
-        """Complex (x, y, echo). `snr` is the liver's signal at time 0 over the noise SD of each real part."""
+        """Complex (x, y, echo). `snr` is the regions' signal at time 0 over the noise SD of each real part."""
         basis = model.basis(self.field_hz, self.r2star_per_s)
         clean = basis[..., 0] * self.water[..., None] + basis[..., 1] * self.fat[..., None]
-        noise = rng.standard_normal((*clean.shape, 2)) @ [1, 1j] * (self.water + self.fat)[self.liver].mean() / snr
+        noise = (
+            rng.standard_normal((*clean.shape, 2)) @ [1, 1j] * (self.water + self.fat)[self.regions > 0].mean() / snr
+        )
         return (clean * np.exp(1j * self.phase_rad)[..., None] + noise).astype(np.complex64)
 
 
-def random_abdomen(rng: np.random.Generator, size: int = 192) -> Abdomen:
+def random_abdomen(rng: np.random.Generator, size: int = 192) -> Phantom:
     """A slice with a liver of 0 to 40 % fat, an eighth of them iron-loaded, and a field within 230 Hz."""
 
     def texture(cells: int) -> np.ndarray:
@@ -70,11 +74,27 @@ def random_abdomen(rng: np.random.Generator, size: int = 192) -> Abdomen:
 
     shim_hz = np.tensordot(rng.normal(0, 35, 6), [np.ones_like(x), x, y, x * y, x * x - 0.3, y * y - 0.3], 1)
     air_hz = rng.uniform(-150, 150) * ndimage.gaussian_filter(gas * 1.0, size / 50)
-    return Abdomen(
+    return Phantom(
         water,
         fat,
         r2star_per_s=decay / np.maximum(water + fat, 1e-6),
         field_hz=230 * np.tanh((shim_hz + air_hz + rng.uniform(3, 20) * texture(7)) / 230),
         phase_rad=rng.uniform(-np.pi, np.pi) + texture(3),
-        liver=ndimage.binary_erosion(liver & ~vessels & ~spine, iterations=2),
+        regions=ndimage.binary_erosion(liver & ~vessels & ~spine, iterations=2).astype(int),
+    )
+
+
+def vials(fat_percent: Sequence[float], r2stars_per_s: Sequence[float], pitch: int = 24, bath: bool = False) -> Phantom:
+    """A vial for each fat fraction (along x) and R2* (along y), in air or in water, under a curved field."""
+    x, y = np.indices((pitch * len(fat_percent), pitch * len(r2stars_per_s)))
+    radius = np.hypot(x % pitch - pitch / 2, y % pitch - pitch / 2) / pitch
+    inside, u, v = radius < 0.4, 2 * x / len(x) - 1, 2 * y / y.shape[1] - 1
+    fat = inside * np.array(fat_percent)[x // pitch] / 100
+    return Phantom(
+        water=(inside | bath) - fat,
+        fat=fat,
+        r2star_per_s=np.where(inside, np.array(r2stars_per_s)[y // pitch], 25.0),
+        field_hz=20 + 70 * u - 40 * v + 60 * u * v - 50 * v * v,
+        phase_rad=0.5 + u + v * v,
+        regions=(radius < 0.3) * (1 + x // pitch * len(r2stars_per_s) + y // pitch),
     )

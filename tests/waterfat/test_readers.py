@@ -1,0 +1,179 @@
+import json
+import shutil
+
+import h5py
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+from pydicom.uid import ImplicitVRLittleEndian, MRImageStorage
+from scipy.io import savemat
+
+from imrd_device.core.errors import InputError
+from imrd_device.waterfat import Options, read_scan, separate, write_maps
+from imrd_device.waterfat.phantoms import PAPER_TE_S
+
+TE_S = PAPER_TE_S[:3]
+RNG = np.random.default_rng(0)
+IMAGES = RNG.uniform(500, 2000, (8, 6, 2, 3)) * np.exp(1j * RNG.uniform(-np.pi, np.pi, (8, 6, 2, 3)))
+
+
+def assert_read(path, expected=IMAGES, **options):
+    scan = read_scan(path, Options(**options))
+    np.testing.assert_allclose(scan.images[:, :, :, 0], expected, atol=4)
+    assert scan.te_s == pytest.approx(TE_S)
+    assert scan.field_t == pytest.approx(1.5)
+    return scan
+
+
+@pytest.mark.parametrize("struct", ["imDataParams", "imDataAll"])
+def test_toolbox_struct_keeps_one_slice_apart_from_one_coil(tmp_path, struct):
+    fields = {"images": IMAGES[:, :, None], "TE": TE_S, "FieldStrength": 3, "precessionIsClockwise": 0}
+    savemat(tmp_path / "scan.mat", {struct: fields, "other": {"TE": 1}})
+    scan = read_scan(tmp_path / "scan.mat")
+    assert (scan.images.shape, scan.field_t, scan.precession) == ((8, 6, 1, 2, 3), 3, "conjugate")
+
+
+def test_loose_variables_in_milliseconds(tmp_path):
+    savemat(tmp_path / "scan.MAT", {"data": IMAGES, "te": 1e3 * TE_S[:, None], "Tesla": 1.5, "tr": 12, "fa": 5})
+    scan = assert_read(tmp_path / "scan.MAT")
+    assert (scan.precession, scan.tr_s, scan.flip_deg) == (None, 0.012, 5)
+
+
+def test_mat_73(tmp_path):
+    with h5py.File(tmp_path / "scan.mat", "w", userblock_size=512) as file:
+        record = np.rec.fromarrays([IMAGES.real, IMAGES.imag], names="real,imag")[:, :, :, None]
+        for name, value in {"images": record.T, "TE": TE_S[:, None], "FieldStrength": [[1.5]]}.items():
+            file[f"imDataParams/{name}"] = value
+    assert_read(tmp_path / "scan.mat")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"images": np.abs(IMAGES)}, "not complex"),
+        ({"images": np.abs(IMAGES) + 0j}, "no phase"),
+        ({"images": 0 * IMAGES}, "zero everywhere"),
+        ({"images": IMAGES.T}, "echoes on the last axis"),
+        ({"TE": [2e-3] * 3}, "repeat.*--te-ms"),
+        ({"TE": [1e-3, np.nan, 3e-3]}, "not all under"),
+        ({"TE": []}, "give --te-ms"),
+        ({"FieldStrength": []}, "give --field-t"),
+        ({"FieldStrength": 63.9}, "field_t is 63.9"),
+        ({"TE": np.array([None])}, "cannot be read"),
+    ],
+)
+def test_bad_arrays_name_the_cause(tmp_path, change, message):
+    np.savez(tmp_path / "scan.npz", **{"images": IMAGES, "TE": TE_S, "FieldStrength": 1.5} | change)
+    with pytest.raises(InputError, match=message):
+        separate(tmp_path / "scan.npz")
+
+
+def write_dicom(folder, vendor, images=IMAGES, series=1, te_s=TE_S):
+    """Oblique slices, with file names in no useful order."""
+    folder.mkdir(exist_ok=True)
+    for index, (z, echo, is_second) in enumerate(np.ndindex(*images.shape[2:], 2)):
+        values, image = images[:, :, z, echo].T, pydicom.Dataset()
+        image.update(
+            {
+                "SOPClassUID": MRImageStorage,
+                "StudyInstanceUID": "1.2.3",
+                "SpecificCharacterSet": "ISO_IR 100",
+                "PatientName": "Phantom^Öl",
+                "Manufacturer": vendor,
+                "SeriesNumber": series + is_second,
+                "ImageType": ["ORIGINAL", "PRIMARY", "OTHER" if vendor == "GE" else "MP"[is_second]],
+                "EchoTime": round(te_s[echo] * 1e3, 3),
+                "MagneticFieldStrength": 1.5,
+                "ImageOrientationPatient": [0, 1, 0, 0.6, 0, 0.8],
+                "ImagePositionPatient": [10 + 4 * z, 20, 30 - 3 * z],
+                "PixelSpacing": [2, 1],
+            }
+        )
+        if vendor == "GE":
+            image.EchoNumbers = echo + 1
+            image.private_block(0x43, "GEMS_PARM_01", create=True).add_new(0x2F, "SS", 2 + is_second)
+            stored = values.imag if is_second else values.real
+        elif is_second:
+            image.RescaleSlope, image.RescaleIntercept = 2, -4096
+            stored = (np.angle(values) / np.pi + 1) * 2048
+        elif vendor == "Philips":
+            image.private_block(0x2005, "Philips MR Imaging DD 001", create=True).add_new(0x0E, "FL", 1.0 + echo)
+            stored = np.abs(values) * (1 + echo)
+        else:
+            stored = np.abs(values)
+        image.set_pixel_data(np.rint(stored).astype(np.int16), "MONOCHROME2", 16)
+        image.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+        image.save_as(folder / f"IM{series}-{index * 7 % 101}", enforce_file_format=True)
+    return folder
+
+
+@pytest.mark.parametrize("vendor", ["SIEMENS", "Philips", "GE"])
+def test_dicom_among_other_files(tmp_path, vendor):
+    write_dicom(tmp_path, vendor)
+    (tmp_path / "notes.txt").write_text("not an image")
+    shutil.copy(tmp_path / "IM1-0", tmp_path / "IM1-0 copy")
+    derived = pydicom.dcmread(tmp_path / "IM1-0")
+    derived.ImageType = ["DERIVED", "PRIMARY", "W"]
+    derived.save_as(tmp_path / "water")
+    affine_mm = assert_read(tmp_path).affine_mm
+    assert affine_mm @ [3, 2, 1, 1] == pytest.approx([-(14 + 2.4), -(20 + 3), 27 + 3.2, 1])
+
+
+def test_dicom_faults_name_the_cause(tmp_path):
+    write_dicom(tmp_path, "SIEMENS")
+    write_dicom(tmp_path, "SIEMENS", 2 * IMAGES, series=5)
+    with pytest.raises(InputError, match=r"repeated.*series 1, 2, 5, 6"):
+        read_scan(tmp_path)
+    assert_read(tmp_path, series=(1, 2))
+    with pytest.raises(InputError, match="no magnitude with raw phase"):
+        read_scan(tmp_path, Options(series=(1,)))
+    (tmp_path / "IM1-7").unlink()
+    with pytest.raises(InputError, match=r"phase image at 1\.3 ms is missing"):
+        read_scan(tmp_path, Options(series=(1, 2)))
+    (tmp_path / "IM5-0").write_bytes((tmp_path / "IM5-0").read_bytes()[:-20])
+    with pytest.raises(InputError, match="IM5-0 cannot be read"):
+        read_scan(tmp_path, Options(series=(5, 6)))
+
+
+def test_dicom_with_one_echo_time_takes_an_override_and_gives_a_pdff_series(tmp_path, vial_scan, no_pictures):
+    case = vial_scan(TE_S)
+    images = 1000 * case.images[:, :, None] * np.array([[1], [-1]])
+    scan = read_scan(write_dicom(tmp_path / "in", "GE", images, te_s=[1.3e-3] * 3))
+    with pytest.raises(InputError, match="give them with --te-ms"):
+        separate(scan)
+    maps = separate(scan, Options(te_ms=(1.3, 3.4, 5.5)))
+    assert case.worst_pdff_error(maps) < 1
+    write_maps(maps, scan, tmp_path / "out")
+    written = pydicom.dcmread(tmp_path / "out" / "dicom" / "pdff-0002.dcm")
+    np.testing.assert_allclose(written.pixel_array.T * written.RescaleSlope, maps.pdff[..., 1], atol=0.006)
+    assert (written.ImagePositionPatient, written.StudyInstanceUID) == ([14, 20, 27], "1.2.3")
+    assert written.PatientName == "Phantom^Öl"
+    np.testing.assert_allclose(nibabel.load(tmp_path / "out" / "pdff.nii.gz").affine, scan.affine_mm, atol=1e-5)
+
+
+def write_nifti(path, volume, **sidecar):
+    nibabel.Nifti1Image(volume.astype(np.float32), np.diag([2, 2, 5, 1])).to_filename(f"{path}.nii.gz")
+    if sidecar:
+        path.with_suffix(".json").write_text(json.dumps(sidecar | {"MagneticFieldStrength": 1.5}), "utf-8-sig")
+
+
+@pytest.mark.parametrize(("half_turn", "offset"), [(np.pi, 0), (1000 * np.pi, 0), (180, 0), (4096, 0), (2048, 2048)])
+def test_nifti_phase_units_and_a_map_among_the_echoes(tmp_path, half_turn, offset):
+    for echo, number in enumerate((1, 2, 10)):
+        phase = np.angle(IMAGES[..., echo]) / np.pi * half_turn + offset
+        write_nifti(tmp_path / f"gre_e{number}", np.abs(IMAGES[..., echo]), EchoTime=TE_S[echo])
+        write_nifti(tmp_path / f"gre_e{number}_ph", phase, EchoTime=TE_S[echo])
+    write_nifti(tmp_path / "gre_e11", IMAGES.real[..., 0], EchoTime=0.02)
+    assert "left out the images at 20 ms" in assert_read(tmp_path, IMAGES * (-1 if offset else 1)).notes[0]
+
+
+def test_bids_runs_with_shared_sidecars(tmp_path):
+    for run, echo in np.ndindex(2, 3):
+        stem = f"sub-01_run-{run}_echo-{echo + 1}"
+        (tmp_path / f"{stem}_MEGRE.json").write_text(json.dumps({"EchoTime": TE_S[echo], "ImagingFrequency": 63.8662}))
+        write_nifti(tmp_path / f"{stem}_part-real_MEGRE", (1 + run) * IMAGES.real[..., echo])
+        write_nifti(tmp_path / f"{stem}_part-imag_MEGRE", (1 + run) * IMAGES.imag[..., echo])
+    with pytest.raises(InputError, match="2 scans"):
+        read_scan(tmp_path)
+    assert_read(tmp_path / "sub-01_run-1_echo-2_part-real_MEGRE.nii.gz", 2 * IMAGES)
