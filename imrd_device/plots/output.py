@@ -10,6 +10,7 @@ from imrd_device.core.errors import InputError
 
 BLUE, PALE_BLUE, ORANGE, GREY = "#1f6fb2", "#9cc7ec", "#c26a00", "#7a8591"
 VERDICT_COLOURS = {"lesion": ORANGE, "no-lesion": BLUE, "invalid": GREY}
+_LEGEND_CHARACTERS = 110
 _FORMATS = (".png", ".svg", ".pdf")
 
 
@@ -26,8 +27,11 @@ def label(axes: Axes, y_label: str, x_label: str = "") -> None:
     axes.set_ylabel(y_label, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    if axes.get_legend_handles_labels()[0]:
-        legend = axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=8, frameon=False, fontsize="small")
+    if names := axes.get_legend_handles_labels()[1]:
+        n_columns = max(_LEGEND_CHARACTERS // (max(map(len, names)) + 8), 1)
+        legend = axes.legend(
+            loc="lower right", bbox_to_anchor=(1, 0.97), ncols=n_columns, frameon=False, fontsize="small"
+        )
         for text in legend.get_texts():
             text.set_parse_math(False)
 

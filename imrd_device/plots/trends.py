@@ -1,5 +1,6 @@
 """Draws many records against their dates, for daily quality checks."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,15 +8,20 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from imrd_device.decide.decision import Decision
-from imrd_device.plots.output import BLUE, GREY, VERDICT_COLOURS, label, new_figure
+from imrd_device.plots.output import GREY, VERDICT_COLOURS, label, new_figure
 from imrd_device.record.content import Summary
+from imrd_device.record.wording import one_line
+
+_SETUP_COLOURS = ("#3d9970", "#8e5ea2", "#c0455b", "#1c2530")
 
 
 def trends_figure(summaries: Sequence[Summary]) -> Figure:
     headers = [summary.header for summary in summaries]
     decisions = [summary.ending.decision or Decision("invalid") for summary in summaries]
     dates = np.array([header.started.astimezone().replace(tzinfo=None) for header in headers], "datetime64[ms]")
-    setups = np.array([f"{header.sequence} on {header.scanner.name}" for header in headers])
+    names = [one_line(f"{header.sequence:.24} on {header.scanner.name:.16}") for header in headers]
+    commonest = dict(Counter(names).most_common(len(_SETUP_COLOURS) - 1))
+    setups = np.array([name if name in commonest else "others" for name in names])
     verdicts = np.array([decision.decision for decision in decisions])
     volume_ml = np.array([decision.volume_ml for decision in decisions], float)
     interval_ml = np.array([decision.interval_ml or (None, None) for decision in decisions], float)
@@ -37,11 +43,10 @@ def trends_figure(summaries: Sequence[Summary]) -> Figure:
         "Frequency (kHz)": [header.scanner.larmor_hz / 1e3 for header in headers],
     }
     for axes, (name, values) in zip(others, panels.items(), strict=True):
-        axes.set_prop_cycle(color=[BLUE, "#3d9970", "#8e5ea2", GREY])
-        for setup in np.unique(setups):
+        for setup, colour in zip(np.unique(setups), _SETUP_COLOURS, strict=False):
             chosen = setups == setup
             legend = setup if axes is others[0] else None
-            axes.plot(dates[chosen], np.array(values, float)[chosen], "o", markersize=4, label=legend)
+            axes.plot(dates[chosen], np.array(values, float)[chosen], "o", markersize=4, color=colour, label=legend)
         axes.ticklabel_format(axis="y", useOffset=False)
         label(axes, name)
     locator = AutoDateLocator()

@@ -14,9 +14,11 @@ def stream(
     console: Console, program: Program, preprocessor: Preprocessor, writer: RecordWriter | None, progress: Progress
 ) -> float:
     """Returns when the last sample arrived, by `time.perf_counter`."""
-    last_sample_s, n_written = time.perf_counter(), 0
+    last_sample_s, n_readouts, n_written = time.perf_counter(), 0, 0
     with closing(console.run(program.words)) as chunks:
         for chunk in chunks:
+            if chunk.excused and not n_readouts:
+                progress("Acquiring" if console.identity.physical else "Simulating", 0.0)
             if chunk.channel or not len(chunk.counts):
                 continue
             last_sample_s = time.perf_counter()

@@ -153,9 +153,10 @@ def test_a_console_fault_keeps_a_marked_record(tmp_path):
 
 
 def test_clipping_stays_invalid_on_analysis():
-    result = scan("gradientless", console="sim://?fault=clipping")
+    ideal = load_scanner("ideal")
+    result = scan("gradientless", replace(ideal, receiver=replace(ideal.receiver, full_scale=5 * ideal.receiver.signal_per_ml)))
     assert (result.decision, result.volume_ml) == ("invalid", None)
-    assert "clipping" in result.reasons[0]
+    assert result.reasons[0].startswith("clipping")
     assert analyze(result.file)[0].reasons == result.reasons
 
 
