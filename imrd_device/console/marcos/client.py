@@ -26,7 +26,6 @@ _log = logging.getLogger(__name__)
 _POLL_S = 0.002
 _BACKLOG_SAMPLES = 500
 _VIRTUAL_SLOWDOWN = 5
-_STOP_ATTEMPTS = 10
 _VIRTUAL = re.compile(r"(real-time )?virtual console of scanner (.*)", re.DOTALL)
 _HARMFUL_WARNINGS = ("ocra1 data was lost", "mar FSM was not idle")
 _IMAGE_HINT = (
@@ -76,16 +75,8 @@ class MarcosConsole(Console):
     def stop(self) -> None:
         if (remaining_s := self._run_end_s - time.monotonic()) > 0.1 and self.identity.realtime:
             _log.warning("A blocking run cannot be aborted: the outputs go to zero in %.1f s at most", remaining_s)
-        # Unlike a run, a stop can be repeated without harm, over a new connection each time.
-        deadline_s = max(self._run_end_s, time.monotonic()) + 2 * self._connection.timeout_s
         patience_s = self._connection.timeout_s + self._time_for(LONGEST_WAIT)
-        for attempt in range(1, _STOP_ATTEMPTS + 1):
-            try:
-                return outputs.stop_outputs(self._connection, self._scanner.gradients, patience_s)
-            except ConsoleError:
-                self._connection.close()
-                if attempt == _STOP_ATTEMPTS or time.monotonic() > deadline_s:
-                    raise
+        outputs.stop_outputs(self._connection, self._scanner.gradients, patience_s)
 
     def close(self) -> None:
         self._connection.close()

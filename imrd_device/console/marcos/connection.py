@@ -1,5 +1,6 @@
 """One request at a time to a MaRCoS server."""
 
+import logging
 import time
 from collections.abc import Callable
 
@@ -11,8 +12,10 @@ from imrd_device.console.wires.wire import Wire
 from imrd_device.core.errors import ConsoleError
 from imrd_device.program.words import FIFO_SAMPLES
 
+_log = logging.getLogger(__name__)
 _BYTES_A_SAMPLE = 10
 _SLICE_S = 0.005
+_ATTEMPTS = 10
 
 
 class Connection:
@@ -33,6 +36,19 @@ class Connection:
             pass
         require_no_errors(reply)
         return reply
+
+    def insist(self, **commands: int) -> Reply:
+        """Like `ask`, but repeats a request that fails, for up to three time-outs. Never for one that starts a run."""
+        deadline_s = max(self._busy_until_s, time.monotonic()) + 3 * self.timeout_s
+        for attempt in range(_ATTEMPTS - 1):
+            try:
+                return self.ask(**commands)
+            except ConsoleError as error:
+                if time.monotonic() > deadline_s:
+                    raise
+                if not attempt:
+                    _log.warning("The outputs are not yet known to be at zero; trying again, as %s", error)
+        return self.ask(**commands)
 
     def send(self, commands: Commands, busy_s: float = 0.0, n_samples: int = 0) -> None:
         """Send a request that may keep the server for `busy_s`, and yield `n_samples` beyond what its FIFOs hold."""

@@ -4,12 +4,14 @@ import time
 from collections.abc import Iterable
 
 from imrd_device.console.marcos.connection import Connection
+from imrd_device.console.marcos.messages import Reply
 from imrd_device.console.marcos.status import IDLE, Status
 from imrd_device.core.errors import ConsoleError
 from imrd_device.program.words import FIELDS, GATE_BUFFER, GRADIENT_CONTROL_BUFFER, RX_CONTROL_BUFFER
 from imrd_device.scanner.profile import Gradients
 
 _STOP = 2
+_BOARD_WAS_BUSY = 0b110
 _GRADIENT_LOW, _GRADIENT_HIGH = FIELDS["gradient_low"].buffer, FIELDS["gradient_high"].buffer
 _TX_BUFFERS = [FIELDS[name].buffer for name in ("tx0_i", "tx0_q", "tx1_i", "tx1_q")]
 
@@ -25,21 +27,33 @@ _SETUP_WORDS = {
 }
 
 
+class _MissedWriteError(ConsoleError):
+    """The console answers, but has not done what was asked. Another try may succeed."""
+
+
 def stop_outputs(connection: Connection, gradients: Gradients, patience_s: float) -> None:
     """Halt the sequencer, zero every output and drain the FIFOs. Raises ConsoleError unless each step is confirmed.
 
     The outputs cannot be read back. What is confirmed is that the sequencer was idle, so that it took each write,
     and that no queue or serialiser lost or still holds one.
     """
+    try:
+        _stop(connection, gradients, patience_s)
+    except _MissedWriteError:
+        _stop(connection, gradients, patience_s)
+
+
+def _stop(connection: Connection, gradients: Gradients, patience_s: float) -> None:
     # A halt freezes the outputs, perhaps within a pulse, so the request that halts also closes the TX gate.
-    deadline_s = time.monotonic() + patience_s
-    while Status.of(connection.ask(ctrl=_STOP, direct=GATE_BUFFER << 24, regstatus=0)).state != IDLE:
+    deadline_s = None
+    while Status.of(connection.insist(ctrl=_STOP, direct=GATE_BUFFER << 24, regstatus=0)).state != IDLE:
+        deadline_s = deadline_s or time.monotonic() + patience_s
         if time.monotonic() > deadline_s:
             raise ConsoleError(f"the sequencer did not halt within {patience_s:g} s")
     _settle(connection)
     for buffer in (GATE_BUFFER, *_TX_BUFFERS, RX_CONTROL_BUFFER):
         _write(connection, buffer, 0)
-    connection.ask(ctrl=0)
+    connection.insist(ctrl=0)
     _send_gradient_words(connection, gradients, _ZERO_WORDS[gradients.board])
     drain(connection)
 
@@ -51,7 +65,7 @@ def initialise_gradients(connection: Connection, gradients: Gradients) -> None:
 def drain(connection: Connection) -> Status:
     """Discard stale samples and sticky flags."""
     for _ in range(8):
-        reply = connection.ask(regstatus=0, read_rx=0)
+        reply = connection.insist(regstatus=0, read_rx=0)
         if not reply.chunks:
             return Status.of(reply)
     raise ConsoleError("the receiver goes on sampling although no program should be running")
@@ -63,24 +77,26 @@ def _send_gradient_words(connection: Connection, gradients: Gradients, words: It
     for word in words:
         _write(connection, _GRADIENT_HIGH, word >> 16)
         _write(connection, _GRADIENT_LOW, word & 0xFFFF)
-        if faults := _settle(connection):
-            raise ConsoleError(f"the gradient board missed a word: {'; '.join(faults)}")
+        _settle(connection)
     _write(connection, GRADIENT_CONTROL_BUFFER, 0)
 
 
 def _write(connection: Connection, buffer: int, value: int) -> None:
-    status = Status.of(connection.ask(direct=buffer << 24 | value, regstatus=0))
-    if status.state != IDLE or status.overflowed:
-        raise ConsoleError(f"the console did not take a direct write to buffer {buffer}")
+    _checked(connection.insist(direct=buffer << 24 | value, regstatus=0))
 
 
-def _settle(connection: Connection) -> list[str]:
-    """Wait until every write has come out, and return the gradient faults seen meanwhile."""
-    deadline_s = time.monotonic() + connection.timeout_s
-    faults = []
-    while time.monotonic() < deadline_s:
-        status = Status.of(connection.ask(regstatus=0))
-        faults += status._replace(fifo_levels=0).faults()
-        if status.settled:
-            return faults
-    raise ConsoleError(f"the console's output queues were still busy after {connection.timeout_s:g} s")
+def _settle(connection: Connection) -> None:
+    """Wait until every write has come out."""
+    deadline_s = None
+    while not _checked(connection.insist(regstatus=0)).settled:
+        deadline_s = deadline_s or time.monotonic() + connection.timeout_s
+        if time.monotonic() > deadline_s:
+            raise ConsoleError(f"the console's output queues were still busy after {connection.timeout_s:g} s")
+
+
+def _checked(reply: Reply) -> Status:
+    status = Status.of(reply)
+    # An OCRA1 word that is staged twice is no fault here: a repeated request does that.
+    if status.state != IDLE or status.overflowed or status.gradient_flags & _BOARD_WAS_BUSY:
+        raise _MissedWriteError(f"the console did not take a direct write ({status})")
+    return status

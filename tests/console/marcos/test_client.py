@@ -1,3 +1,4 @@
+import itertools
 from contextlib import closing
 
 import numpy as np
@@ -129,3 +130,17 @@ def test_a_bridge_assumes_no_profile_for_a_physical_console(serve, imrd, monkeyp
     monkeypatch.setattr(Commands, "_identify", lambda *_: "hardware")
     status, _, message = imrd("serve", "--console", serve("marcos")[0], "--listen", "zmq://:0")
     assert status == 2 and "--scanner" in message
+
+
+def test_a_stop_gets_through_a_link_that_keeps_breaking(serve, scanner, train, tamper):
+    url, server = serve("marcos", "realtime=1")
+    replies = itertools.count()
+
+    def hang_up_often(commands, answer):
+        if next(replies) % 3:
+            raise OSError
+
+    with open_console(url, scanner) as console, closing(console.run(train(20, 1.0))) as chunks:
+        next(chunk for chunk in chunks if len(chunk.counts))
+        tamper(hang_up_often)
+    assert server.outputs_at_zero and server.n_runs == 1
