@@ -154,7 +154,9 @@ def test_a_console_fault_keeps_a_marked_record(tmp_path):
 
 def test_clipping_stays_invalid_on_analysis():
     ideal = load_scanner("ideal")
-    result = scan("gradientless", replace(ideal, receiver=replace(ideal.receiver, full_scale=5 * ideal.receiver.signal_per_ml)))
+    result = scan(
+        "gradientless", replace(ideal, receiver=replace(ideal.receiver, full_scale=ideal.receiver.signal_per_ml))
+    )
     assert (result.decision, result.volume_ml) == ("invalid", None)
     assert result.reasons[0].startswith("clipping")
     assert analyze(result.file)[0].reasons == result.reasons
