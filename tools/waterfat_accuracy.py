@@ -11,6 +11,7 @@ from scipy import ndimage
 from scipy.io import loadmat
 
 from imrd_device.waterfat import EchoImages, Options, agreement, read_scan, separate
+from imrd_device.waterfat.maps import LOW_CONFIDENCE
 from imrd_device.waterfat.phantoms import PAPER_TE_S, random_abdomen, vials
 from imrd_device.waterfat.spectrum import SignalModel
 from tools.benchmarks.waterfat import CHALLENGE_CASES
@@ -45,7 +46,7 @@ def vial_error_points(te_s: np.ndarray, field_t: float, bath: bool) -> float:
 
 def liver_agreement(networks: list[Path], n_livers: int = 100) -> Iterator[str]:
     """Three echoes against a separate six-echo scan, in two circles of about 2 cm2 in each held-out liver."""
-    rng, means, swapped = np.random.default_rng(2023), defaultdict(list), defaultdict(list)
+    rng, means, swapped, trusted = np.random.default_rng(2023), defaultdict(list), defaultdict(list), defaultdict(list)
     for _ in range(n_livers):
         phantom, snr = random_abdomen(rng), rng.uniform(30, 80)
         three = EchoImages(phantom.echoes(rng, snr)[..., :3], PAPER_TE_S[:3], 1.5, "as-stored")
@@ -62,15 +63,20 @@ def liver_agreement(networks: list[Path], n_livers: int = 100) -> Iterator[str]:
         }
         x, y = np.indices(density.shape)
         centres = rng.choice(np.argwhere(ndimage.distance_transform_edt(phantom.regions) > 4), 2)
+        circles = [np.hypot(x - i, y - j) <= 4 for i, j in centres]
+        for name, maps in results.items():
+            trusted[name] += [maps.confidence[circle].min() >= LOW_CONFIDENCE for circle in circles]
         for name, values in pdff.items():
-            means[name] += [values[np.hypot(x - i, y - j) <= 4].mean() for i, j in centres]
+            means[name] += [values[circle].mean() for circle in circles]
             swapped[name].append(np.mean(np.abs(values - pdff["truth"])[density > 0.3] > 50))
     for name in results:
         reference = "truth" if name == "six echoes" else "six echoes"
         fit = agreement(np.array(means[reference]), np.array(means[name]))
+        unflagged = agreement(*np.array([means[reference], means[name]])[:, trusted[name]])
         yield (
             f"{name} against {reference}: bias {fit.bias:.2f}, limits {fit.limits[0]:.2f} to {fit.limits[1]:.2f}, "
-            f"slope {fit.slope:.3f}, R2 {fit.r_squared:.3f}, swapped voxels {np.mean(swapped[name]):.4%}"
+            f"slope {fit.slope:.3f}, R2 {fit.r_squared:.3f}, swapped voxels {np.mean(swapped[name]):.4%}; "
+            f"{unflagged.n_regions} unflagged circles: limits {unflagged.limits[0]:.2f} to {unflagged.limits[1]:.2f}"
         )
 
 

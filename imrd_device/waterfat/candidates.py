@@ -78,7 +78,7 @@ class FieldSearch:
         """One step from each of `starts`, (field or R2*, minimum, cell). Returns the arrays of Candidates, stacked."""
         found = np.empty((len(Candidates._fields), *starts.shape[1:]), np.float32)
         # Water passes for fat by decaying more slowly than any tissue, so R2* has a floor here.
-        floor = 0.75 * float(self.r2stars_per_s[0])
+        floor = 0.25 * float(self.r2stars_per_s[0])
         for rank in range(starts.shape[1]):
             fit = self.projector.step(signal, starts[0, rank], starts[1, rank], min_r2star_per_s=floor)
             residual = np.maximum(energy - fit.explained, 1e-6 * energy)

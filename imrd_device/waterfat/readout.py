@@ -13,6 +13,7 @@ from imrd_device.waterfat.spectrum import SignalModel
 from imrd_device.waterfat.varpro import rotation
 
 _N_STEPS = 6
+_MIN_VOXELS = 50
 _N_PHASES = 8
 _MAX_SLOPE_RAD = 25.6  # across the image: echoes misaligned by four samples
 _MIXTURE_COST = 0.05
@@ -134,7 +135,7 @@ def _normal_equations(
     term = np.array([0] * 4 + [1] * 4 + [2, 3])
     where = np.concatenate([plane, plane, plane[:1], plane[:1]]).T
     total = np.einsum("vab,va,vb->ab", left[:, term[:, None], term], where, where)
-    return total[:9, :9] + 1e-4 * total[9, 9] * np.eye(9), total[:9, 9], total[9, 9]
+    return total[:9, :9] + (1e-4 * total[9, 9] + 1e-12) * np.eye(9), total[:9, 9], total[9, 9]
 
 
 def _solve(matrix: np.ndarray, vector: np.ndarray, terms: list[int]) -> np.ndarray:
@@ -150,7 +151,7 @@ def fit_readout_error(
     has_spare_echo = len(model.te_s) > 3
     # With three echoes, a gain cannot be told from fat.
     bipolar, first_echo = [0, 1, 2, 3, 8] if has_spare_echo else [0, 1, 2, 3], [4, 5, 6, 7]
-    error, signal, free = NO_ERROR, sample.signal, bipolar if is_bipolar else []
+    as_read, error, signal, free = minimum, NO_ERROR, sample.signal, bipolar if is_bipolar else []
     guess = _guess_bipolar(sample, search, model.te_s)
     if np.abs(guess.planes).sum() > (_SMALL_RAD if has_spare_echo else 0):
         guessed = signal * guess.undo(model.te_s, sample.plane)
@@ -170,4 +171,17 @@ def fit_readout_error(
         error = ReadoutError(error.planes + change[:8].reshape(2, 4), error.gain + change[8])
         signal = sample.signal * error.undo(model.te_s, sample.plane)
         minimum = best_minimum(search, signal)
-    return error, minimum
+    if is_bipolar or (error is not NO_ERROR and _is_credible(error, as_read, minimum, has_spare_echo)):
+        return error, minimum
+    return NO_ERROR, as_read
+
+
+def _is_credible(error: ReadoutError, before: Candidates, after: Candidates, has_spare_echo: bool) -> bool:
+    """A wrong fat spectrum can pass for a readout error, but not in water, nor as a steep ramp over varied tissue."""
+    if len(before.misfit) < _MIN_VOXELS:
+        return False
+    if np.abs(error.planes[0, 1:3]).max() > 1.5 and after.fat_share.std() > 0.15:
+        return bool(before.misfit.mean() > 1.5 * after.misfit.mean())
+    watery = after.fat_share < 0.005
+    gain = _WORTHWHILE * before.misfit[watery] - after.misfit[watery]
+    return bool(watery.mean() > 0.05 and gain.mean() > (2e-5 if has_spare_echo else 3e-3))

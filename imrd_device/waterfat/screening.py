@@ -49,7 +49,10 @@ def screen(
     """Bring `signal` (echo, 4, cell) to the model's sign and remove readout errors, in place."""
     forced, line_s = options.precession or declared, without_rounding(te_s)
     model = signal_model(line_s, field_t, options)
-    read = partial(_read, model=model, search=FieldSearch(model, options.max_field_hz), readout=options.readout)
+    # Three echoes can fit a large error that is not there, so they are corrected only on request.
+    only_suspect = options.readout == "auto" and len(te_s) == 3
+    readout = "uncorrected" if only_suspect else options.readout
+    read = partial(_read, model=model, search=FieldSearch(model, options.max_field_hz), readout=readout)
     sign = forced or "as-stored"
     # A small sample shows that nothing is wrong. Settling anything takes a large one.
     if forced:
@@ -62,6 +65,8 @@ def screen(
     if not forced and ratio < 1:
         chosen, ratio = rival, 1 / ratio
     notes, warnings = _sign_messages(chosen.sign, ratio, bool(forced))
+    if only_suspect and read(sample, chosen.sign, readout="auto").error is not NO_ERROR:
+        warnings.append("the phase looks like that of a bipolar readout: if the scan had one, give --readout bipolar")
 
     if np.abs(line_s - te_s).max() > 2e-6:
         model = signal_model(te_s, field_t, options)
@@ -76,7 +81,7 @@ def screen(
         chosen.error.remove(signal, chosen.model.te_s, grid)
         notes += chosen.error.describe()
         if len(te_s) == 3:
-            warnings.append("three bipolar echoes do not settle the readout error, so PDFF may be far off: use more")
+            warnings.append("three bipolar echoes do not settle the readout error, so PDFF may be off: acquire more")
     if (misfit := float(np.median(chosen.minimum.misfit))) > _WARNED_MISFIT:
         warnings.append(
             f"the model leaves {misfit:.0%} of a bright voxel's energy unexplained, so the maps are unreliable: the "

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from imrd_device.core.errors import InputError
 from imrd_device.core.units import GAMMA_HZ_PER_T
@@ -20,9 +21,10 @@ from imrd_device.waterfat.screening import Screened, screen
 from imrd_device.waterfat.solver import Solution, Solver
 from imrd_device.waterfat.t1_bias import t1_saturation
 
+_THREAD_POOLS = ThreadpoolController()
 _LOW_FIELD_T = 0.2
 _USUAL_SLICE_WEIGHT = 0.25
-_NETWORK_TOLERANCE_POINTS = 20
+_NETWORK_TOLERANCE_POINTS = 15
 
 
 class Prepared(NamedTuple):
@@ -66,6 +68,12 @@ def separate(
     cannot be separated.
     """
     scan = with_overrides(source if isinstance(source, EchoImages) else read_scan(source, options), options)
+    # The matrix products are small. On a busy machine, threads make them ten times slower.
+    with _THREAD_POOLS.limit(limits=1):
+        return _separate(scan, options, field_prior_hz)
+
+
+def _separate(scan: EchoImages, options: Options, field_prior_hz: np.ndarray | None) -> Maps:
     water_saturation, fat_saturation, t1_warnings = t1_saturation(scan, options)
     signal, unit, grid, screened, warnings = prepared = prepare(scan, options)
     prior_hz = None if field_prior_hz is None else _checked_prior(field_prior_hz, grid)
@@ -83,7 +91,12 @@ def separate(
         confidence[:] = 0
         warnings.append("at low field, three echoes cannot tell fat from a drift of the magnet, so confidence is zero")
     if learned:
-        confidence *= np.abs(_pdff(learned) - _pdff(solution)) < _NETWORK_TOLERANCE_POINTS
+        agrees = np.abs(_pdff(learned) - _pdff(solution)) < _NETWORK_TOLERANCE_POINTS
+        if (differing := 1 - np.average(agrees, weights=learned.water + learned.fat + 1e-20)) > 0.02:
+            warnings.append(
+                f"the network and the default solver disagree in {differing:.0%} of the signal: prefer the solver"
+            )
+        confidence *= agrees
         solution = learned
 
     np.multiply(solution.water, unit / water_saturation, out=solution.water)

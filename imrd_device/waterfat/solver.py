@@ -14,9 +14,9 @@ from imrd_device.waterfat.varpro import Prior, rotation
 
 _SMOOTHNESS = 1.3  # of a cell's energy, for a field step of one cycle per echo spacing
 _FIELD_SD_CYCLES = 0.06  # per echo spacing: how far a voxel is expected to lie from its cells
-_NOISE_MARGIN = 6
+_NOISE_MARGIN = 6  # times the lower-quartile residual, which noise alone seldom passes
 _MAX_HANDICAP = 0.01  # of a cell's energy
-_DARK = 30
+_DARK = 30  # times the noise variance of all echoes
 _PRIOR_PULL = 0.05  # of a cell's energy, for a field one fat shift from the prior
 _CONFIDENT_RATIO = 2.0
 _CONFIDENCE_REACH = 2  # cells
@@ -122,13 +122,13 @@ class Solver:
         # A fast decay fitted to noise would be extrapolated to a bright voxel at time 0.
         r2star = np.where(is_dark, np.minimum(cells.r2star_per_s, self.search.r2stars_per_s[2]), cells.r2star_per_s)
         starts = interpolate(field_hz, r2star, self.energy, 4 * field_sd_hz).reshape(2, 4, -1)
-        amounts = self.signal[:2]
+        amounts, least_r2star_sd = self.signal[:2], field_sd_hz
         for block in blocks(starts.shape[-1]):
             signal = self.signal[..., block].reshape(len(self.signal), 1, -1)
             field_hz, r2star = starts[..., block].reshape(2, -1)
             priors = (
                 Prior(field_hz, noise / field_sd_hz**2),
-                Prior(r2star, noise / np.maximum(field_sd_hz, 0.4 * r2star) ** 2),
+                Prior(r2star, noise / np.maximum(least_r2star_sd, 0.4 * r2star) ** 2),
             )
             for _ in range(_N_VOXEL_STEPS):
                 field_hz, r2star, water, fat, *_ = projector.step(signal, field_hz, r2star, priors)

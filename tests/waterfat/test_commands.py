@@ -60,6 +60,7 @@ def test_an_earlier_result_survives_a_mistake_and_a_full_disk(imrd, tmp_path, vi
         status, _, error = imrd(*command, "--overwrite", "--echoes", 1, 2, 3)
     assert (status, "No space left" in error) == (2, True)
     assert contents(tmp_path / "out") == before
+    (tmp_path / "out" / ".partial-0-pdff.nii.gz").touch()
     assert imrd(*command, "--overwrite")[0] == 0
     assert contents(tmp_path / "out").keys() == before.keys() - {"regions.csv"}
 

@@ -103,6 +103,29 @@ def test_bipolar_readout(vial_scan, axis, echoes):
     assert case.worst_pdff_error(separate(scan, Options(echoes=echoes, readout="uncorrected"))) > 20
 
 
+def test_three_bipolar_echoes_are_reported_and_corrected_on_request():
+    rng = np.random.default_rng(0)
+    phantom, te_s = random_abdomen(rng, 96), 1.2e-3 + 1.5e-3 * np.arange(3)
+    error = np.exp(1j * np.linspace(-2, 3, 96)[:, None, None] * [0, 1, 0])
+    scan = EchoImages(phantom.echoes(rng, 50, SignalModel.of(te_s, 1.5)) * error, te_s, 1.5, "as-stored")
+    assert "--readout bipolar" in separate(scan).warnings[-1]
+    truth = 100 * phantom.fat / (phantom.water + phantom.fat + 1e-9)
+    assert abs((separate(scan, Options(readout="bipolar")).pdff[..., 0] - truth)[phantom.regions > 0].mean()) < 1
+
+
+@pytest.mark.parametrize(("n_echoes", "fat"), list(product((3, 6), ([20], [50], [0, 10, 30, 60, 100]))))
+def test_a_wrong_temperature_is_not_taken_for_a_readout_error(vial_scan, n_echoes, fat):
+    case = vial_scan(
+        model=SignalModel.of(PAPER_TE_S[:n_echoes], 1.5, temperature_c=20), fat=fat, r2stars=[40], pitch=24
+    )
+    assert separate(case.scan()).notes == ()
+
+
+def test_no_decay_and_no_noise(vial_scan):
+    case = vial_scan(snr=1e6, r2stars=[0])
+    assert case.worst_pdff_error(separate(case.scan())) < 0.1
+
+
 def test_first_echo_phase_error(vial_scan):
     case = vial_scan(bath=True)
     maps = separate(case.scan(case.images * np.exp(0.2j * (np.arange(6) == 0))))

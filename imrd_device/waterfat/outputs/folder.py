@@ -53,7 +53,8 @@ def write_maps(
     overwrite: bool = False,
 ) -> None:
     """Write the maps with the scan's geometry, a picture if matplotlib is there, and DICOM for a DICOM scan."""
-    stale = set(earlier_result(folder, overwrite))
+    left_by_a_kill = (path for place in (folder, folder / _DICOM) for path in place.glob(".partial-*"))
+    stale = {*earlier_result(folder, overwrite), *left_by_a_kill}
     with ExitStack() as commit, ThreadPoolExecutor(1) as second_core:
         compressed = second_core.map(lambda name: _nifti_gz(getattr(maps, name), scan.affine_mm), MAP_NAMES)
 
