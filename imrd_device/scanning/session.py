@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from imrd_device.calibration.frequency import recentre
 from imrd_device.calibration.result import Calibration
 from imrd_device.calibration.store import current_calibration
+from imrd_device.console.interface import Identity
 from imrd_device.core.compiling import reporting_compiles
 from imrd_device.core.config import default_console, load_defaults, records_folder
 from imrd_device.core.errors import InputError
@@ -75,8 +76,8 @@ class Session:
             stack.enter_context(reporting_compiles(self._progress))
             self._console = stack.enter_context(open_console(self._url, self._scanner, self._progress))
             identity = self._console.identity
-            if identity.physical and not self._scanner_was_chosen:
-                raise InputError("this console is physical, so its limits cannot be assumed: give --scanner PROFILE")
+            if not self._scanner_was_chosen:
+                _check_assumed_scanner(self._scanner.name, identity)
             self._calibration = current_calibration(self._scanner, self._url, identity, self._calibration_path)
             if self._calibration and not self._calibration.expired:
                 self._scanner = provenance.checked(self._calibration.apply(self._scanner))
@@ -170,6 +171,16 @@ class Session:
 
 def is_folder(out: str | Path) -> bool:
     return Path(out).expanduser().is_dir() or str(out).endswith(("/", "\\"))
+
+
+def _check_assumed_scanner(name: str, identity: Identity) -> None:
+    if identity.physical:
+        raise InputError("this console is physical, so its limits cannot be assumed: give --scanner PROFILE")
+    if identity.scanner not in ("", name):
+        raise InputError(
+            f"this console serves scanner {identity.scanner!r}, not '{name}': name it with --scanner, "
+            "and use --protocol echo-train unless its field is uniform"
+        )
 
 
 def _calibration_faults(calibration: Calibration | None, physical: bool) -> tuple[str, ...]:

@@ -34,15 +34,17 @@ def runs(monkeypatch):
 
 
 @pytest.fixture
-def physical(monkeypatch):
-    """Makes the virtual console claim to be hardware."""
+def claims(monkeypatch):
+    """What the virtual console says of itself, in place of the truth."""
+    changes = {}
 
-    def open_as_physical(*arguments):
+    def open_disguised(*arguments):
         console = open_console(*arguments)
-        console.identity = dataclasses.replace(console.identity, physical=True)
+        console.identity = dataclasses.replace(console.identity, **changes)
         return console
 
-    monkeypatch.setattr(session_module, "open_console", open_as_physical)
+    monkeypatch.setattr(session_module, "open_console", open_disguised)
+    return changes
 
 
 @pytest.mark.parametrize("protocol", ["gradientless", "single-spoke"])
@@ -162,14 +164,17 @@ def test_clipping_stays_invalid_on_analysis():
     assert analyze(result.file)[0].reasons == result.reasons
 
 
-def test_a_physical_console_needs_a_named_scanner(physical, runs):
+@pytest.mark.parametrize("claim", [{"physical": True}, {"scanner": "physio1"}])
+def test_no_scanner_is_assumed_for_hardware_or_against_a_bridge(claims, runs, claim):
+    claims.update(claim)
     with pytest.raises(InputError, match="--scanner"):
         scan("gradientless")
     assert not runs
 
 
 @pytest.mark.parametrize(("hours_left", "reason"), [(None, "missing"), (-1, "expired"), (1, None)])
-def test_a_physical_console_decides_only_with_a_valid_calibration(physical, tmp_path, hours_left, reason):
+def test_a_physical_console_decides_only_with_a_valid_calibration(claims, tmp_path, hours_left, reason):
+    claims.update(physical=True)
     ideal, now, path = load_scanner("ideal"), datetime.now(UTC), hours_left and tmp_path / "calibration.json"
     if path:
         calibration = Calibration(
