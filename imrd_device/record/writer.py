@@ -37,6 +37,7 @@ class RecordWriter:
 
     def __init__(self, file: FileIO) -> None:
         self._file = file
+        self.finished = False
 
     def begin(self, header: Header, words: np.ndarray, readouts: np.ndarray) -> None:
         frames = [(Tag.HEADER, encode(header)), (Tag.WORDS, words.astype(WORD).tobytes())]
@@ -49,6 +50,7 @@ class RecordWriter:
 
     def finish(self, ending: Ending) -> None:
         self._append((Tag.ENDING, encode(ending)))
+        self.finished = True
         os.fsync(self._file.fileno())
 
     def _append(self, *frames: tuple[Tag, bytes]) -> None:
@@ -76,6 +78,9 @@ def recording(path: Path, header: Header, words: np.ndarray, readouts: np.ndarra
         try:
             yield writer
         except BaseException as error:
+            if writer.finished:
+                error.add_note(f"The scan had finished, and is recorded in {path}")
+                raise
             with suppress(ImrdError, OSError):
                 writer.finish(Ending("failed" if isinstance(error, Exception) else "interrupted"))
             error.add_note(f"The scan did not finish. The readouts that it completed are kept in {path}")

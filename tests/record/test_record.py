@@ -93,6 +93,14 @@ def test_an_exception_marks_the_record(tmp_path, error, status):
     assert (record.ending.status, len(record.completed_readouts)) == (status, 1)
 
 
+def test_an_interrupt_after_the_ending_leaves_the_record_complete(tmp_path):
+    path = tmp_path / "a.imrd"
+    with pytest.raises(KeyboardInterrupt, match="had finished"), recording(path, HEADER, WORDS, READOUTS) as writer:
+        writer.finish(ENDING)
+        raise KeyboardInterrupt
+    assert read_summary(path).ending == ENDING
+
+
 def test_a_record_is_never_overwritten(written):
     with pytest.raises(FileExistsError), recording(written[0], HEADER, WORDS, READOUTS):
         pass
