@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from imrd_device.program.safety import Locate
     from imrd_device.scanner.profile import Scanner
 
+TIMING_S = 0.01
+
 
 class _Compiled(NamedTuple):
     words: "np.ndarray"
@@ -95,10 +97,14 @@ def _compiler(source: str, scanner: "Scanner") -> Callable[[], _Compiled]:
 
 
 def _timed(compute: Callable[[], _Compiled]) -> tuple[_Compiled, float]:
-    """The first call also loads the kernels, so it is the second that is timed."""
+    """The result, and the quickest call. The first loads the kernels, and one short call is too noisy to time."""
     compute()
-    started_s = time.perf_counter()
-    return compute(), time.perf_counter() - started_s
+    durations_s: list[float] = []
+    while sum(durations_s) < TIMING_S:
+        started_s = time.perf_counter()
+        compiled = compute()
+        durations_s.append(time.perf_counter() - started_s)
+    return compiled, min(durations_s)
 
 
 def _describe(report: dict[str, Any]) -> list[str]:

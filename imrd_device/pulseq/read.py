@@ -17,6 +17,7 @@ from imrd_device.sequence.timeline import Gradient, Pulses, Readouts, Timeline
 
 MAX_PIECES = 10_000_000
 """Of RF, or corners of one gradient."""
+MAX_DURATION_S = 1e5
 ROUNDING_S = 2e-9
 
 _COLUMN = {"rf": 1, "gx": 2, "gy": 3, "gz": 4, "adc": 5}
@@ -63,15 +64,16 @@ class _Blocks:
                 # Removing duplicates would round the values.
                 self.sequence.read(str(plain), detect_rf_use=False, remove_duplicates=False)
                 self._durations_s = np.array(list(self.sequence.block_durations.values()), float)
-                rasters_s = [float(self.sequence.rf_raster_time), float(self.sequence.grad_raster_time)]
+                names = ("rf_raster_time", "grad_raster_time", "block_duration_raster")
+                rasters_s = [float(getattr(self.sequence, name)) for name in names]
             except _DAMAGE as error:
                 raise InputError(f"{path} is damaged or cut short: {_describe(error)}") from error
         self._numbers = list(self.sequence.block_events)
         self._events = np.array(list(self.sequence.block_events.values()))
-        if not (
-            min(rasters_s) > 0 and self.sequence.block_duration_raster > 0 and np.isfinite(self._durations_s).all()
-        ):
-            raise InputError(f"{path}: the raster times under [DEFINITIONS] must be numbers above zero")
+        if not all(1e-10 <= raster_s <= 1 for raster_s in rasters_s):
+            raise InputError(f"{path} has raster times of {rasters_s} s under [DEFINITIONS]; they must be 1e-10 to 1")
+        if not (duration_s := self._durations_s.sum()) <= MAX_DURATION_S:
+            raise InputError(f"{path} lasts {duration_s:g} s; the limit is {MAX_DURATION_S:g} s. Split it")
         # Whole nanoseconds add up without error.
         edges_s = np.cumsum(np.rint(np.append(0, self._durations_s) * 1e9)) / 1e9
         self.starts_s, self.duration_s = edges_s[:-1], float(edges_s[-1])

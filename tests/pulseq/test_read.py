@@ -135,9 +135,12 @@ def test_what_changes_no_event_is_mentioned(tmp_path, caplog, text, note):
         (FILE.replace("2000 100", "2000 -100"), "gx of block 2 .* negative"),
         (FILE.replace("num_samples 3", "num_samples 999999999"), "limit"),
         (FILE.replace("1e-06", "0"), "raster"),
+        (FILE.replace("Raster 1e-05", "Raster"), "damaged"),
+        (FILE.replace("Raster 1e-05", "Raster 1e300"), "raster"),
+        (FILE.replace("3\n0.5\n1\n0.5", "9\n0.5\n0.5\n2"), "shape 4 does not hold its 9 samples"),
         ("hello", "not a Pulseq file"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_refusals_name_the_block_and_feature(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
