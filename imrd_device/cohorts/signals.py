@@ -55,8 +55,8 @@ class SignalMaker:
     def _by_tissue(self, cases: Sequence[Case]) -> np.ndarray:
         held = tuple({name: None for case in cases for name in case.sample.base.names})
         volumes_ml = np.array([case.sample.volumes_ml(held) for case in cases])
-        present = volumes_ml.any(axis=0)
-        names = tuple(name for name, is_present in zip(held, present, strict=True) if is_present)
+        present = np.flatnonzero(volumes_ml.any(axis=0))
+        names = tuple(held[index] for index in present)
         for name in names:
             require_tissue(self.table, name)
         rows = [list(self.table.tissues).index(name) for name in names]

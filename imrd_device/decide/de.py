@@ -6,7 +6,8 @@ from imrd_device.decide.physics import Physics
 from imrd_device.decide.signal_model import SignalModel
 
 _SEARCHED_SDS = 3.5
-_LARGEST_SHARE = 1.2
+# Amounts may be negative, or the rule that any positive volume is a lesion would never say no.
+_SHARES = (-0.1, 1.2)
 _MEMBERS_PER_UNKNOWN = 4
 _GENERATIONS = 800
 
@@ -29,7 +30,7 @@ def de_share(coefficients: np.ndarray, physics: Physics) -> float:
 
     best = differential_evolution(
         squared_error,
-        [(0, _LARGEST_SHARE)] * n + [(-_SEARCHED_SDS, _SEARCHED_SDS)] * 2 * n,
+        [_SHARES] * n + [(-_SEARCHED_SDS, _SEARCHED_SDS)] * 2 * n,
         strategy="rand1bin",  # The default of the library that the paper used. Greedier ones stall.
         mutation=(0.4, 0.7),
         tol=1e-3,

@@ -23,9 +23,10 @@ def add_lesions(phantom: Phantom, volume_ml: float, rng: np.random.Generator | i
             f"lesion_ml is {volume_ml:g}; it must be from 0 to the phantom's {white_ml:.2f} mL of white matter"
         )
     n_voxels = max(1, round(volume_ml / phantom.voxel_ml))
-    n_patches = min(rng.integers(1, MAX_PATCHES + 1), n_voxels)
+    n_patches = min(int(rng.integers(1, MAX_PATCHES + 1)), n_voxels)
     sizes = 1 + rng.multinomial(n_voxels - n_patches, rng.dirichlet(np.ones(n_patches)))
-    position_m = np.array(np.unravel_index(white, labels.shape), np.float32) * np.float32(phantom.voxel_m)[:, None]
+    voxel_m = np.array(phantom.voxel_m, np.float32)
+    position_m = np.array(np.unravel_index(white, labels.shape), np.float32) * voxel_m[:, None]
     taken = np.zeros(len(white), np.float32)
     for size in sizes:
         centre_m = position_m[:, rng.integers(len(white)), None]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from imrd_device.cohorts.anatomy import Anatomy
+from imrd_device.cohorts.anatomy import N_PROCEDURAL, Anatomy
 from imrd_device.core.errors import InputError
 from imrd_device.study.trial import Setup
 
@@ -85,9 +85,12 @@ def design_study(
     training, test = _split(slices, test_subjects)
     masked = _split(Anatomy(anatomy, masks=masks), test_subjects)[1] if masks else None
     whole = Anatomy(heads, "head", first_procedural=_FIRST_PROCEDURAL)
-    head_split = _split(whole, [name for name in test.names if name in whole.names])
+    training_heads, test_heads = _split(whole, [name for name in test.names if name in whole.names])
+    # A model that has seen only a few heads would refuse the next as unusual.
+    files = [subject for subject in training_heads.subjects if isinstance(subject, Path)]
+    training_heads = Anatomy(files, "head", n_procedural=N_PROCEDURAL)
     shipped = not (scanner or model) and set(protocols) <= set(SHIPPED_PROTOCOLS)
-    return Design(setups, shipped, training, test, masked, head_split, size, seed)
+    return Design(setups, shipped, training, test, masked, (training_heads, test_heads), size, seed)
 
 
 def _split(anatomy: Anatomy, test_subjects: Sequence[str]) -> tuple[Anatomy, Anatomy]:

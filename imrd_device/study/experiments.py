@@ -12,7 +12,7 @@ from imrd_device.study.trial import Setup, Training, Trial
 FIXED, VARIABLE = "fixed tissues", "variable tissues"
 N_FOLDS = 5
 # Shares of the shipped models' training, at the standard size.
-_TREND_EFFORT, _TARGET_EFFORT, _DESIGN_EFFORT = 0.03, 0.3, 0.4
+_TREND_EFFORT, _TARGET_EFFORT, _DESIGN_EFFORT = 0.05, 0.3, 0.4
 _SCALP = ("fat", "muscle")
 
 
@@ -96,7 +96,7 @@ def _folds(design: Design, setup: Setup) -> Iterator[Trial]:
         for fold in range(min(N_FOLDS, len(names)))[:: design.size.every]:
             others, held_out = design.training.split(names[fold::N_FOLDS])
             trial = replace(_base(design, setup), anatomy=held_out, condition=", ".join(held_out.names))
-            yield replace(trial, estimators=("cnn",), training=replace(_retraining(design), anatomy=others))
+            yield replace(trial, training=replace(_retraining(design), anatomy=others))
 
 
 def _masks(design: Design, setup: Setup) -> Iterator[Trial]:

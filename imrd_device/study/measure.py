@@ -1,6 +1,7 @@
 """Runs one job: makes its model if it needs one, simulates its scans, and decides them."""
 
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -25,6 +26,8 @@ NO_FAULT = "none"
 Series = dict[str, np.ndarray]
 """`Outcomes.table()` for each estimator, or for each "FAULT SEVERITY"."""
 
+# Thread limits and PyTorch's seed belong to the process, which a Dask worker's threads share.
+_ONE_JOB_AT_A_TIME = threading.Lock()
 _Decided = Iterator[tuple[str, float, Decision]]
 _DecideMany = Callable[[np.ndarray], Sequence[Decision]]
 
@@ -32,7 +35,7 @@ _DecideMany = Callable[[np.ndarray], Sequence[Decision]]
 def run_job(job: Job) -> Series:
     true_ml, decisions = defaultdict(list), defaultdict(list)
     # One thread keeps sums in one order, so that every worker gets the same result.
-    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+    with _ONE_JOB_AT_A_TIME, tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         for name, volume_ml, decision in _decided(job, Path(scratch)):
             true_ml[name].append(volume_ml)
             decisions[name].append(decision)

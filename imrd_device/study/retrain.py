@@ -53,8 +53,11 @@ def kept_points(protocol: IrZte, share: float) -> np.ndarray:
 
 
 def train_paper_network(setup: Setup, training: Training, test_seed: int) -> Callable[[np.ndarray], list[Decision]]:
+    import torch
+
     from imrd_device.training.paper_cnn import train_paper_cnn
 
+    torch.set_num_threads(1)
     seed, scale = _training_seed(test_seed), training.effort**0.75
     timeline = setup.protocol.timeline()
     cohort = Cohort(timeline, setup.scanner, training.anatomy, training.variable_tissues, None, seed, setup.tissues)
