@@ -10,7 +10,7 @@ from imrd_device.waterfat.cells import CellGrid, blocks
 from imrd_device.waterfat.field_map import field_ramp_hz, interpolate, unwrap
 from imrd_device.waterfat.labelling import choose_minima
 from imrd_device.waterfat.spectrum import SignalModel
-from imrd_device.waterfat.varpro import Prior, rotation
+from imrd_device.waterfat.varpro import Fit, Prior, rotation
 
 _SMOOTHNESS = 1.3  # of a cell's energy, for a field step of one cycle per echo spacing
 _FIELD_SD_CYCLES = 0.06  # per echo spacing: how far a voxel is expected to lie from its cells
@@ -20,7 +20,7 @@ _DARK = 30  # times the noise variance of all echoes
 _PRIOR_PULL = 0.05  # of a cell's energy, for a field one fat shift from the prior
 _CONFIDENT_RATIO = 2.0
 _CONFIDENCE_REACH = 2  # cells
-_N_VOXEL_STEPS = 2
+_LINEAR_REACH = 0.2  # radians of turn plus nepers of decay, over the echoes
 
 
 class CellField(NamedTuple):
@@ -122,19 +122,26 @@ class Solver:
         # A fast decay fitted to noise would be extrapolated to a bright voxel at time 0.
         r2star = np.where(is_dark, np.minimum(cells.r2star_per_s, self.search.r2stars_per_s[2]), cells.r2star_per_s)
         starts = interpolate(field_hz, r2star, self.energy, 4 * field_sd_hz).reshape(2, 4, -1)
-        amounts, least_r2star_sd = self.signal[:2], field_sd_hz
+        amounts, first_echo_s = self.signal[:2], float(np.abs(self.model.te_s).min())
+
+        def step(signal: np.ndarray, start: np.ndarray, at: np.ndarray) -> Fit:
+            r2star_sd_per_s = np.maximum(field_sd_hz, 0.4 * start[1])
+            priors = Prior(start[0], noise / field_sd_hz**2), Prior(start[1], noise / r2star_sd_per_s**2)
+            return projector.step(signal, at[0], at[1], priors)
+
         for block in blocks(starts.shape[-1]):
-            signal = self.signal[..., block].reshape(len(self.signal), 1, -1)
-            field_hz, r2star = starts[..., block].reshape(2, -1)
-            priors = (
-                Prior(field_hz, noise / field_sd_hz**2),
-                Prior(r2star, noise / np.maximum(least_r2star_sd, 0.4 * r2star) ** 2),
+            signal, start = self.signal[..., block].reshape(len(self.signal), 1, -1), starts[..., block].reshape(2, -1)
+            fit = step(signal, start, start)
+            found, species = np.array(fit[:2]), np.concatenate(fit[2:4])
+            # One step is enough for a voxel that it hardly moved.
+            moved = (2 * np.pi * np.abs(found[0] - start[0]) + np.abs(found[1] - start[1])) * float(
+                projector.turn_s[-1]
             )
-            for _ in range(_N_VOXEL_STEPS):
-                field_hz, r2star, water, fat, *_ = projector.step(signal, field_hz, r2star, priors)
-            growth = np.exp(r2star * np.float32(np.abs(self.model.te_s).min()))
-            starts[0, :, block], starts[1, :, block] = field_hz.reshape(4, -1), r2star.reshape(4, -1)
-            amounts[0, :, block], amounts[1, :, block] = (water * growth).reshape(4, -1), (fat * growth).reshape(4, -1)
+            far = np.flatnonzero((moved.reshape(4, -1) > _LINEAR_REACH) & ~is_dark.ravel()[block])
+            fit = step(*(values.take(far, axis=-1) for values in (signal, start, found)))
+            found[:, far], species[:, far] = fit[:2], np.concatenate(fit[2:4])
+            species *= np.exp(first_echo_s * found[1])
+            starts[..., block], amounts[..., block] = found.reshape(2, 4, -1), species.reshape(2, 4, -1)
         return Solution(*map(self.grid.join, (*amounts, starts[1], starts[0] + self._offset_hz)))
 
 

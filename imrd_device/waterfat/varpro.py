@@ -68,7 +68,7 @@ class Projector:
     ) -> Fit:
         """One step for `signal` (echo, member, group), with priors on the field and on R2*."""
         decay = np.exp(np.multiply.outer(-self._decay_s, r2star_per_s))
-        weighted = (signal * rotation(field_hz, self.turn_s, decay)[:, None]).reshape(len(signal), -1)
+        weighted = (signal * rotation(field_hz, self.turn_s, decay)[:, None]).reshape(len(signal), signal[0].size)
         decay *= decay
         terms = [
             _linearise((signal_rows @ weighted).reshape(4, *signal.shape[1:]), gram_rows @ decay)
