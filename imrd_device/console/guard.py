@@ -56,7 +56,7 @@ class GuardedConsole(Console):
         self.recovery_s = scanner.console.recovery_s
         self.last_rf_s = max(bare.last_rf_s, claim.last_rf_s()) if claim else bare.last_rf_s
         self._pacer = Pacer(self, scanner, claim)
-        self._prepared = self._closed = False
+        self._prepared = self._stop_wanted = self._closed = False
         self._chunks: Generator[Chunk, None, None] | None = None
         self._turn = threading.RLock()
         self._cleanup = ExitStack()
@@ -79,26 +79,31 @@ class GuardedConsole(Console):
             if self._closed or self._chunks:
                 raise ConsoleError(f"the console is {'closed' if self._closed else 'in use by another scan'}")
             self._chunks = chunks = self._play(words, expected)
+            self._stop_wanted = False
         try:
             while True:
                 with self._turn:
-                    if self._chunks is not chunks:
+                    if self._stop_wanted or self._chunks is not chunks:
                         raise ConsoleError("the scan was stopped before its end")
                     if not (chunk := next(chunks, None)):
                         self._chunks = None
                         return
                 yield chunk
         except BaseException as error:
-            if self._chunks is chunks:
-                self._stop(after=str(error))
+            with uninterrupted(), self._turn:
+                if self._chunks is chunks:
+                    self._stop(after=str(error))
             raise
 
     def stop(self) -> None:
-        if not self._closed:
-            self._stop()
+        self._stop_wanted = True  # Makes a run in another thread give up its turn.
+        with uninterrupted(), self._turn:
+            if not self._closed:
+                self._stop()
 
     def close(self) -> None:
-        with self._cleanup, uninterrupted():
+        self._stop_wanted = True
+        with self._turn, self._cleanup, uninterrupted():
             try:
                 if self._chunks:
                     self._stop()
@@ -143,24 +148,22 @@ class GuardedConsole(Console):
                 )
 
     def _stop(self, after: str = "") -> None:
-        with uninterrupted():
-            chunks, self._chunks = self._chunks, None
-            with self._turn:
-                # The amplifiers must not wait for a console that is stuck, nor the console for them.
-                failures: list[str] = []
-                switching_off = threading.Thread(target=self._switch_off, args=(failures,))
-                if self._interlock:
-                    with suppress(RuntimeError):  # Some Pythons start no thread while they exit.
-                        switching_off.start()
-                with _noting(failures):
-                    self._bare.stop()
-                if chunks:
-                    chunks.close()
-                if switching_off.ident:
-                    switching_off.join()
-                else:
-                    self._switch_off(failures)
-            _confirm(failures, after)
+        chunks, self._chunks = self._chunks, None
+        failures: list[str] = []
+        # The amplifiers must not wait for a console that is stuck, nor the console for them.
+        switching_off = threading.Thread(target=self._switch_off, args=(failures,))
+        if self._interlock:
+            with suppress(RuntimeError):  # Some Pythons start no thread while they exit.
+                switching_off.start()
+        with _noting(failures):
+            self._bare.stop()
+        if chunks:
+            chunks.close()
+        if switching_off.ident:
+            switching_off.join()
+        else:
+            self._switch_off(failures)
+        _confirm(failures, after)
 
     def _switch_off(self, failures: list[str]) -> list[str]:
         with _noting(failures):

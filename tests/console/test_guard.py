@@ -107,16 +107,16 @@ def test_closing_stops_a_run_that_was_abandoned_and_only_one_runs_at_a_time(scan
         next(abandoned)
 
 
-def test_another_thread_can_abort(scanner, train):
-    bare = Scripted(ending="stall")
+def test_a_run_that_another_thread_aborts_ends_only_after_the_stop(scanner, train):
+    bare = Scripted(ending="stall", on_stop=lambda: time.sleep(0.05))
     with GuardedConsole(bare, scanner) as console, closing(console.run(train())) as chunks:
         next(chunk for chunk in chunks if len(chunk.counts))
         button = threading.Thread(target=console.stop)
         button.start()
         with pytest.raises(ConsoleError, match="stopped before its end"):
             list(chunks)
+        assert bare.log[:3] == ["prepare", "run", "stop"]
         button.join()
-    assert bare.log == ["prepare", "run", "stop"]
 
 
 def test_scans_in_a_row_wait_for_recovery_even_on_a_new_connection(tuned, train):

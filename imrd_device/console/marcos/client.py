@@ -15,7 +15,7 @@ from imrd_device.console.marcos import messages, outputs
 from imrd_device.console.marcos.connection import Connection, require_no_errors
 from imrd_device.console.marcos.status import FINISHED, IDLE, PREPARING, Status
 from imrd_device.console.wires.faults import FaultyWire
-from imrd_device.console.wires.tcp import ConnectionLostError, TcpWire
+from imrd_device.console.wires.tcp import TcpWire
 from imrd_device.console.wires.wire import Wire
 from imrd_device.core.errors import ConsoleError, InputError
 from imrd_device.program.emulator import emulate
@@ -88,16 +88,12 @@ class MarcosConsole(Console):
 
     def _clear_leftovers(self) -> None:
         try:
-            state = Status.of(self._connection.ask(regstatus=0)).state
-        except ConsoleError as error:
-            raise self._explained(error) from error
-        if state != IDLE:
-            _log.warning("The console still held a program of an earlier client: stopping it")
-            self.last_rf_s = time.monotonic()
-        try:
+            if Status.of(self._connection.ask(regstatus=0)).state != IDLE:
+                _log.warning("The console still held a program of an earlier client: stopping it")
+                self.last_rf_s = time.monotonic()
             self.stop()
         except ConsoleError as error:
-            raise ConsoleError(f"could not confirm that the outputs of {self._address} are at zero: {error}") from error
+            raise self._explained(f"could not confirm that the outputs are at zero: {error}") from error
 
     def _polled(self, words: np.ndarray) -> Generator[Chunk, None, None]:
         ask = self._connection.ask
@@ -151,8 +147,8 @@ class MarcosConsole(Console):
     def _time_for(self, cycles: int) -> float:
         return cycles / self._scanner.clock_hz * self.identity.slowdown
 
-    def _explained(self, error: ConsoleError) -> ConsoleError:
-        died_at_once = isinstance(error, ConnectionLostError) and not self._has_run
+    def _explained(self, error: object) -> ConsoleError:
+        died_at_once = self._connection.was_cut and not self._has_run
         return ConsoleError(f"{error}{_IMAGE_HINT if died_at_once else ''}")
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from imrd_device.console.interrupts import uninterrupted
 from imrd_device.console.marcos.messages import Commands, Reply, ReplyReader, encode_request
+from imrd_device.console.wires.tcp import ConnectionLostError
 from imrd_device.console.wires.wire import Wire
 from imrd_device.core.errors import ConsoleError
 from imrd_device.program.words import FIFO_SAMPLES
@@ -28,6 +29,8 @@ class Connection:
         self._commands: Commands = {}
         self._reader: ReplyReader | None = None
         self._due_s = self._busy_until_s = 0.0
+        self.was_cut = False
+        """Whether the server has ever hung up."""
 
     def ask(self, **commands: int | bytes) -> Reply:
         """Raises ConsoleError if there is no good reply, or if the server reports an error."""
@@ -65,7 +68,8 @@ class Connection:
             self._reader = ReplyReader(_BYTES_A_SAMPLE * (n_samples + 2 * FIFO_SAMPLES) + (1 << 16))
             try:
                 self._wire.send(encode_request(self._number, commands))
-            except ConsoleError:
+            except ConsoleError as error:
+                self.was_cut |= isinstance(error, ConnectionLostError)
                 self.close()
                 raise
             self._due_s = max(self._busy_until_s, time.monotonic()) + self.timeout_s
@@ -75,7 +79,8 @@ class Connection:
         with uninterrupted():
             try:
                 return self._read()
-            except ConsoleError:
+            except ConsoleError as error:
+                self.was_cut |= isinstance(error, ConnectionLostError)
                 self.close()
                 raise
 

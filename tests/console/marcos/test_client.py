@@ -6,7 +6,6 @@ import pytest
 
 from imrd_device.console.acquire import raw_samples
 from imrd_device.console.address import parse_address
-from imrd_device.console.guard import OutputsUnconfirmedError
 from imrd_device.console.marcos.client import MarcosConsole
 from imrd_device.core.errors import ConsoleError, InputError
 from imrd_device.program.words import MEMORY_WORDS, wait_word
@@ -106,19 +105,18 @@ def test_a_server_is_physical_unless_it_says_otherwise(serve, scanner, monkeypat
         assert console.identity.physical and console.identity.realtime
 
 
-def test_a_server_that_dies_at_the_first_run_points_to_the_image(serve, tuned, train, tamper):
+@pytest.mark.parametrize("fatal", ["regstatus", "ctrl", "mar_mem"])
+def test_the_doctor_blames_the_image_when_the_server_dies_at_first_use(serve, imrd, tamper, fatal):
     dead = []
 
     def die(commands, answer):
-        if dead or "mar_mem" in commands:
+        if dead or fatal in commands:
             dead.append(True)
             raise OSError
 
     tamper(die)
-    with open_console(serve("marcos")[0], tuned("console")) as console:
-        with pytest.raises(OutputsUnconfirmedError, match="mismatched board image"):
-            raw_samples(console, train())
-        assert dead
+    status, output, _ = imrd("doctor", "--console", serve("marcos")[0], "--scanner", "ideal")
+    assert status == 1 and "mismatched board image" in output
 
 
 def test_no_server(scanner, dead_port):
