@@ -76,7 +76,7 @@ def command(
 
         if report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"the report is a web page, not {report.name}: end its name in .html")
-    status = 0
+    status, files = 0, []
     with (
         _telling_notes(),
         progress_bar() as progress,
@@ -88,12 +88,14 @@ def command(
             destination = _numbered(Path(out), number, repeat) if out and not is_folder(out) else out
             result = session.scan(destination, subject=subject, note=note, save=not no_record)
             status = max(status, print_result(result, json=json))
-            if report and result.file:
-                page = _numbered(report, number, repeat)
-                write_report(read_record(result.file), page)
-                tell(f"Report: {page}")
+            files.append(str(result.file))
         if average:
             status = max(status, print_result(session.average(), json=json))
+    # Only now, so that the amplifiers are not left on while pages are drawn.
+    if report:
+        for number, file in enumerate(files, 1):
+            write_report(read_record(file), page := _numbered(report, number, repeat))
+            tell(f"Report: {page}")
     return status
 
 
