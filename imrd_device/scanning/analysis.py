@@ -16,7 +16,7 @@ from imrd_device.record.content import Ending, Header, encode
 from imrd_device.scanner.profile import Scanner, load_scanner
 from imrd_device.scanning.average import Average
 from imrd_device.scanning.models import model_beside, recorded_model
-from imrd_device.scanning.pairing import ProtocolSource, ScannerSource, pair
+from imrd_device.scanning.pairing import ProtocolSource, ScannerSource, is_pulseq, pair
 from imrd_device.scanning.result import Result
 from imrd_device.sequence.protocol import Protocol, check_field, load_protocol
 
@@ -48,6 +48,8 @@ class Analyzer:
         estimator: Estimator | None = None,
         model: str | Path | None = None,
     ) -> None:
+        if protocol and is_pulseq(protocol):
+            raise InputError(f"{protocol} is a Pulseq file, which has no model; name the protocol that it came from")
         self._source = protocol
         self._protocol = load_protocol(protocol) if protocol else None
         self._scanner = load_scanner(scanner) if scanner else None

@@ -70,6 +70,7 @@ def test_records_are_listed_with_text_kept_inert(imrd):
     [
         ([*PAPER, "--report", "a.imrd"], ".html"),
         ([*PAPER, "--average"], "--repeat"),
+        (["analyze", "a.npz", "--protocol", "a.seq"], "Pulseq file"),
         (["analyze"], "nothing to analyze"),
         (["export", "gradientless", "a.h5"], ".seq"),
         (["export", "gradientless", "a.txt"], ".npz"),
