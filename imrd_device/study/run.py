@@ -13,7 +13,7 @@ import numpy as np
 from imrd_device.cohorts.metrics import Outcomes
 from imrd_device.core.atomic import replacing
 from imrd_device.core.batch import run_batch
-from imrd_device.core.errors import InputError
+from imrd_device.core.errors import ImrdError, InputError
 from imrd_device.core.progress import Progress, silent
 from imrd_device.study.design import Design
 from imrd_device.study.experiments import EXPERIMENTS
@@ -75,7 +75,8 @@ def run_study(
         paths = [path_of(job) for job in jobs_of(trial)]
         if error := next((errors[path] for path in paths if path in errors), None):
             level = "" if trial.level is None else f", at {trial.level:g}"
-            failures[f"{name}, {trial.setup.protocol.name}, {trial.condition}{level}"] = str(error) or repr(error)
+            cause = str(error) if isinstance(error, ImrdError) else f"{type(error).__name__}: {error}"
+            failures[f"{name}, {trial.setup.protocol.name}, {trial.condition}{level}"] = cause
             continue
         pieces = [_load(path) for path in paths]
         outcomes = {key: Outcomes(*np.hstack([piece[key] for piece in pieces])) for key in pieces[0]}

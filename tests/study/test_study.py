@@ -81,7 +81,7 @@ def test_a_failed_trial_is_reported_and_the_rest_kept(imrd, tmp_path, monkeypatc
     monkeypatch.setattr(run, "run_job", fail_on_variable_tissues)
     status, out, err = imrd(*QUICK, "--experiment", "accuracy", "-o", tmp_path)
     assert (status, len(json.loads(out)["rows"])) == (1, 2)
-    assert "variable tissues: out of memory" in err
+    assert "variable tissues: MemoryError: out of memory" in err
 
 
 def test_a_users_protocol_is_studied_with_the_model_beside_it(imrd, tmp_path):
