@@ -36,6 +36,8 @@ def command(
     from imrd_device.record.wording import outcome
 
     if out.suffix.lower() == ".seq":
+        if source.lower().endswith(".imrd"):
+            raise InputError(f"{source} is a record, and becomes {', '.join(EXPORT_SUFFIXES)}; a protocol becomes .seq")
         _export_protocol(source, out, scanner, pulseq_version)
     elif out.suffix.lower() in EXPORT_SUFFIXES:
         if not Path(source).is_file():

@@ -43,7 +43,7 @@ def command(
     with progress_bar() as progress, reporting_compiles(progress):
         if not sources or len(paths) > 1 or paths[0].is_dir():
             figure = _trends(paths, subject)
-        elif out and out.suffix.lower() in (".html", ".htm"):
+        elif out and out.suffix.lower() == ".html" and paths[0].suffix.lower() == ".imrd":
             from imrd_device.plots.report import write_report
             from imrd_device.record.reader import read_record
 

@@ -65,6 +65,7 @@ def command(
     """
     from imrd_device.cli.results import print_result
     from imrd_device.record.reader import read_record
+    from imrd_device.record.wording import unicode_name
     from imrd_device.scanning.session import Session, is_folder
 
     if average and repeat < 2:
@@ -76,6 +77,7 @@ def command(
 
         if report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"the report is a web page, not {report.name}: end its name in .html")
+    subject, note = unicode_name(subject), unicode_name(note)
     status, files = 0, []
     with (
         _telling_notes(),

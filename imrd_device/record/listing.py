@@ -12,7 +12,7 @@ from imrd_device.core.errors import InputError
 from imrd_device.record.content import Status, Summary
 from imrd_device.record.folder import with_folders_expanded
 from imrd_device.record.reader import read_summary
-from imrd_device.record.wording import one_line
+from imrd_device.record.wording import one_line, unicode_name
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -60,7 +60,7 @@ def entry(path: Path, summary: Summary) -> Entry:
         interval_ml=decision.interval_ml if decision else None,
         reasons=decision.reasons if decision else summary.ending.faults,
         note=header.note,
-        file=str(path),
+        file=unicode_name(path),
     )
 
 

@@ -1,5 +1,8 @@
 """Puts a decision into words, the same in the terminal, pictures and the report."""
 
+import os
+from pathlib import Path
+
 from imrd_device.decide.decision import Decision
 from imrd_device.record.content import Record
 
@@ -45,6 +48,11 @@ def _target(decision: Decision) -> str:
 
 def _probability(value: float) -> str:
     return "above 0.99" if value > 0.99 else "below 0.01" if value < 0.01 else f"{value:.2f}"
+
+
+def unicode_name(name: str | Path) -> str:
+    """A file name or argument that JSON can hold, whatever its bytes and the locale."""
+    return os.fsencode(name).decode(errors="replace")
 
 
 def one_line(text: str) -> str:

@@ -26,6 +26,7 @@ from imrd_device.program.safety import require_safe
 from imrd_device.pulseq.source import load_timeline
 from imrd_device.record.content import Ending, Header
 from imrd_device.record.folder import new_record_path
+from imrd_device.record.wording import unicode_name
 from imrd_device.record.writer import check_destination, recording
 from imrd_device.scanner.tissues import load_tissues
 from imrd_device.scanning import provenance
@@ -63,7 +64,7 @@ class Session:
         self._progress = progress
         self._subject, self._average = "", Average()
         self._protocol = None if is_pulseq(source) else provenance.checked(load_protocol(source))
-        self._name = self._protocol.name if self._protocol else Path(str(source)).name
+        self._name = self._protocol.name if self._protocol else unicode_name(Path(str(source)).name)
         self._timeline = self._protocol.timeline() if self._protocol else load_timeline(str(source), self._scanner)
         self._decider = None
         with reporting_compiles(progress):

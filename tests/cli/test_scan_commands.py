@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -31,6 +32,13 @@ def test_a_scan_prints_a_result_for_people(imrd):
     assert "Research use only" in out
 
 
+def test_a_report_and_pictures_are_written(imrd, tmp_path):
+    assert imrd(*PAPER, "--out", "a.imrd", "--report", "a.html")[0] == 0
+    assert "Lesion found" in (tmp_path / "a.html").read_text("utf-8")
+    assert imrd("plot", "a.imrd", "-o", "a.svg")[0] == 0
+    assert "<svg" in (tmp_path / "a.svg").read_text("utf-8")
+
+
 def test_repeats_are_numbered_and_averaged(imrd):
     status, out, _ = imrd(*PAPER, "--repeat", 2, "--average", "--out", "é dir/a.imrd", "--json")
     assert status == 0
@@ -40,6 +48,11 @@ def test_repeats_are_numbered_and_averaged(imrd):
         (None, 2),
     ]
     assert objects(imrd("analyze", "é dir", "--average", "--json")[1]) == objects(out)[-1:]
+
+
+def test_a_name_that_is_not_utf8_still_gives_json(imrd):
+    assert objects(imrd(*PAPER, "--out", os.fsdecode(b"caf\xe9.imrd"), "--json")[1])[0]["file"] == "caf\ufffd.imrd"
+    assert objects(imrd("records", ".", "--json")[1])[0]["file"] == "caf\ufffd.imrd"
 
 
 def test_exit_statuses(imrd, tmp_path):
@@ -75,6 +88,7 @@ def test_records_are_listed_with_text_kept_inert(imrd):
         (["export", "gradientless", "a.h5"], ".seq"),
         (["export", "gradientless", "a.txt"], ".npz"),
         (["plot", "gradientless", "-o", "a.doc"], ".png"),
+        (["export", "a.imrd", "a.seq"], "is a record"),
         (["plot", "-o", "a.png"], "no records"),
         (["records", "absent"], "no such file"),
     ],

@@ -1,9 +1,6 @@
 """Scans, analyses, exports and start-up, through the Python API and the command."""
 
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -12,16 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import imrd_device as imrd
+from tools.benchmarks.command import time_command
 from tools.benchmarks.timing import Row, best_of
-
-IMRD = str(Path(sys.executable).with_name("imrd"))
-# A child's peak memory starts at its parent's, so a small process stands between this one and the command.
-_MEASURE = """
-import resource, subprocess, sys, time
-start_s = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - start_s, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def measure() -> Iterator[Row]:
@@ -51,22 +40,14 @@ def _api(protocol: str, folder: Path) -> Iterator[Row]:
 
 
 def _commands(folder: Path) -> Iterator[Row]:
-    yield _command("imrd --help", "", folder, ["--help"])
-    yield _command("imrd scan, warm", "gradientless", folder, ["scan", "--scanner", "ideal"])
-    yield _command("imrd scan, warm", "echo-train", folder, ["scan"])
-    yield _command("imrd scan, first run", "echo-train", folder, ["scan"], 1, NUMBA_CACHE_DIR=str(folder / "cache"))
+    yield time_command("imrd --help", "", folder, ["--help"])
+    yield time_command("imrd scan, warm", "gradientless", folder, ["scan", "--scanner", "ideal"])
+    yield time_command("imrd scan, warm", "echo-train", folder, ["scan"])
+    yield time_command("imrd scan, first run", "echo-train", folder, ["scan"], 1, NUMBA_CACHE_DIR=str(folder / "cache"))
     for protocol, counts in (("gradientless", (100, 1000, 10_000)), ("echo-train", (2000,))):
         signals = np.array([imrd.read_record(path).signal for path in (folder / protocol).iterdir()], np.complex64)
         for n_scans in counts:
             repeated = np.broadcast_to(signals, (n_scans // len(signals), *signals.shape))
             np.savez(folder / "batch.npz", signal=repeated.reshape(n_scans, -1))
             arguments = ["analyze", "batch.npz", "--protocol", protocol, "--json"]
-            yield _command("imrd analyze, with start-up", f"{n_scans} {protocol}", folder, arguments, 1)
-
-
-def _command(feature: str, size: str, folder: Path, arguments: list[str], repeats: int = 3, **variables: str) -> Row:
-    environment = os.environ | {"XDG_DATA_HOME": str(folder)} | variables
-    command = [sys.executable, "-c", _MEASURE, IMRD, *arguments]
-    runs = [subprocess.check_output(command, cwd=folder, env=environment).split() for _ in range(repeats)]
-    seconds, peak_kb = min(tuple(map(float, run)) for run in runs)
-    return Row(feature, size, seconds, peak_mb=peak_kb / 1e3)
+            yield time_command("imrd analyze, with start-up", f"{n_scans} {protocol}", folder, arguments, 1)
