@@ -1,0 +1,1 @@
+"""The scan itself: from a protocol and a console URL to a recorded decision."""
