@@ -97,14 +97,14 @@ def _compiler(source: str, scanner: "Scanner") -> Callable[[], _Compiled]:
 
 
 def _timed(compute: Callable[[], _Compiled]) -> tuple[_Compiled, float]:
-    """The result, and the quickest call. The first loads the kernels, and one short call is too noisy to time."""
+    """The result, and the median call's time. The first loads the kernels, and one short call is too noisy to time."""
     compute()
     durations_s: list[float] = []
     while sum(durations_s) < TIMING_S:
         started_s = time.perf_counter()
         compiled = compute()
         durations_s.append(time.perf_counter() - started_s)
-    return compiled, min(durations_s)
+    return compiled, sorted(durations_s)[len(durations_s) // 2]
 
 
 def _describe(report: dict[str, Any]) -> list[str]:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from importlib.metadata import version
+from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -33,22 +34,27 @@ COMMANDS = {
     "waterfat-train": "Train MDWF-Net.",
 }
 
-app = App(
-    name="imrd",
-    help="Imageless MR decisions on a low-field scanner. For research, not diagnosis.",
-    version=lambda: version("imrd-device"),
-    default_parameter=Parameter(negative=()),
-    result_action="return_value",
-)
-for order, (name, summary) in enumerate(COMMANDS.items()):
-    app.command(f"imrd_device.cli.{name.replace('-', '_')}:command", name=name, help=summary, sort_key=order)
-app.register_install_completion_command()
+
+def _app(chosen: list[str]) -> App:
+    app = App(
+        name="imrd",
+        help="Imageless MR decisions on a low-field scanner. For research, not diagnosis.",
+        version=lambda: version("imrd-device"),
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for order, (name, summary) in enumerate(COMMANDS.items()):
+        # A summary spares the list of commands from importing this one, but would hide its own longer help.
+        shown: dict[str, Any] = {} if name in chosen else {"help": summary}
+        app.command(f"imrd_device.cli.{name.replace('-', '_')}:command", name=name, sort_key=order, **shown)
+    app.register_install_completion_command()
+    return app
 
 
 def run(arguments: list[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
-        return app(arguments, exit_on_error=False) or 0
+        return _app(arguments[:1])(arguments, exit_on_error=False) or 0
     except CycloptsError:
         return InputError.exit_status
     except ImrdError as error:

@@ -26,6 +26,8 @@ from imrd_device.sequence.protocol import Protocol
 PAPER_ESTIMATORS: dict[str, Callable[[np.ndarray, Physics], float]] = {"art": art_share, "de": de_share}
 # Far above any sample, and low enough for its square to be a single-precision number.
 _LARGEST_SIGNAL = 1e12
+# As a share of the sample. The paper's estimators are rough, and only a gross error makes their scan invalid.
+_WIDEST_GAP = 0.1
 
 
 class Decider:
@@ -37,13 +39,13 @@ class Decider:
         self._measure = Measurer(self._physics, model.session)
         self.n_points = len(self._physics.subspace.weights)
         # Compiles or loads every kernel now, before a console is armed.
-        self._measure(np.ones(self.n_points, np.complex64))
+        with np.errstate(all="ignore"):
+            self._estimate(self._measure(np.ones(self.n_points, np.complex64)))
 
     def decide(self, signal: np.ndarray, faults: Sequence[str] = ()) -> Decision:
         """`signal` has the protocol's points in order, in any shape. `faults` are known from the acquisition."""
         points = self._flat(signal)
-        peak = float(np.abs(points).max())
-        if not peak < _LARGEST_SIGNAL:
+        if not np.abs(points.view(np.float32)).max() < _LARGEST_SIGNAL:
             n_bad = np.count_nonzero(~(np.abs(points) < _LARGEST_SIGNAL))
             return self._invalid([*faults, f"{n_bad} points are not finite or absurdly large; check their source"])
         with np.errstate(all="ignore"):
@@ -51,10 +53,12 @@ class Decider:
             reasons = word_reasons(
                 self._measure.statistics(evidence), self._tables.limits, lambda: self._likely_cause(evidence)
             )
-        snr = peak / max(evidence.leftover.noise_sd, 1e-7 * peak, 1e-30)
         if faults or reasons:
-            return self._invalid([*faults, *reasons], snr)
+            return self._invalid([*faults, *reasons], evidence.snr)
         size_ml, estimate = abs(evidence.scale), self._estimate(evidence)
+        if (gap := abs(estimate.share - evidence.fitted.target_share)) > _WIDEST_GAP + 8 * evidence.fitted.target_sd:
+            reason = f"{self.estimator} and the fit disagree by {gap * size_ml:.2g} mL; use the cnn or fit estimator"
+            return self._invalid([reason], evidence.snr)
         point = self._tables.network_point if self.estimator == "cnn" else self._tables.fit_point
         # Rounded, so that another processor's last bits do not show.
         return Decision(
@@ -63,7 +67,7 @@ class Decider:
             (math.floor(estimate.low * size_ml * 1e4) / 1e4, math.ceil(estimate.high * size_ml * 1e4) / 1e4),
             probability=None if estimate.probability is None else round(estimate.probability, 4),
             detection_limit_ml=round(point.at(evidence.noise).detection_limit * size_ml, 4),
-            snr=round(snr, 1),
+            snr=round(evidence.snr, 1),
             sample_ml=round(float(evidence.fitted.amplitudes[self._physics.subspace.centre, 0].sum()) * size_ml, 2),
             target=self._tables.tissues.target,
             estimator=self.estimator,

@@ -18,6 +18,8 @@ class Evidence:
     """The sample's rough volume in mL, times the overall phase."""
     noise: float
     """The noise SD over that volume."""
+    snr: float
+    """The strongest point over the noise SD."""
     leftover: Leftover
     fitted: Fitted
     network: tuple[float, float, float]
@@ -33,6 +35,7 @@ class Evidence:
         statistics = {
             "size": abs(self.scale),
             "noise": self.noise,
+            "snr": self.snr,
             "spike": self.leftover.spike,
             "tone": self.leftover.tone,
             "drift": self.leftover.drift,

@@ -21,7 +21,7 @@ class FitPriors(msgspec.Struct, frozen=True):
     rotation: np.ndarray
     """(columns, coefficients, coefficients): to the axes along which nuisances are independent."""
     nuisance: np.ndarray
-    """(columns, coefficients): the variance that uneven fields and tolerated faults add along those axes."""
+    """(columns, coefficients): the variance that uneven fields and harmless variations add along those axes."""
     amplitude_sd: np.ndarray
     """(columns, 2, tissues), for the real and imaginary parts."""
     volume_weights: np.ndarray

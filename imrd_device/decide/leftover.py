@@ -27,7 +27,7 @@ class Leftover(NamedTuple):
 def examine(subspace: Subspace, residual: np.ndarray, least_noise_sd: float) -> Leftover:
     """Powers are judged against `least_noise_sd` at least."""
     n_columns, n_coefficients = len(subspace.index), subspace.basis.shape[1]
-    freedom = np.count_nonzero(subspace.weights) * (1 - n_columns * n_coefficients / len(residual))
+    freedom = int(np.count_nonzero(subspace.weights)) * (1 - n_columns * n_coefficients / len(residual))
     blocks = np.zeros((-(-len(residual) // BLOCK_POINTS), BLOCK_POINTS), np.complex64)
     blocks.ravel()[: len(residual)] = residual
     points, spectra = np.abs(residual), np.abs(np.fft.fft(blocks, norm="ortho"))

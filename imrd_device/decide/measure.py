@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from imrd_device.core.onnx_session import Session
 from imrd_device.decide.evidence import Evidence
 from imrd_device.decide.fit import Fitter
 from imrd_device.decide.leftover import examine
-from imrd_device.decide.model import Session
 from imrd_device.decide.physics import Physics
 
 
@@ -29,13 +29,15 @@ class Measurer:
         leftover = examine(subspace, residual, self.physics.strictest_noise * abs(scale))
         coefficients /= scale
         noise = max(leftover.noise_sd / abs(scale), self.physics.least_noise)
+        peak = float(np.abs(signal).max())
+        snr = peak / max(leftover.noise_sd, 1e-7 * peak, 1e-30)
         fitted = self._fitter(coefficients, noise)
         inputs = network_inputs(coefficients[None], np.array([noise]), np.array([abs(scale)]))
         inputs["signal"] = signal.view(np.float32).reshape(1, -1, 2)
         logit, *share = self._session.run(None, {name: inputs[name] for name in self._input_names})[0][0].tolist()
         # A network that only detects leaves the volume to the fit.
         centre, spread = share or (fitted.target_share, fitted.target_sd)
-        return Evidence(coefficients, scale, noise, leftover, fitted, (logit, centre, spread))
+        return Evidence(coefficients, scale, noise, snr, leftover, fitted, (logit, centre, spread))
 
     def statistics(self, evidence: Evidence) -> dict[str, float]:
         return evidence.statistics(self.physics)

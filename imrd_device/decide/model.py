@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import io
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import msgspec
 import numpy as np
 
 from imrd_device.core.errors import InputError
+from imrd_device.core.onnx_session import open_session
 from imrd_device.core.resources import find_toml
 from imrd_device.decide.causes import CauseNamer
 from imrd_device.decide.physics import Physics
@@ -18,10 +18,6 @@ from imrd_device.decide.posterior import OperatingPoint
 from imrd_device.scanner.tissues import TissueTable
 from imrd_device.sequence.protocol import Protocol
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read at import, and on by default.
-import onnxruntime
-
-Session = onnxruntime.InferenceSession
 FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 256 * 2**20
 
@@ -56,14 +52,6 @@ def _pack_array(value: np.ndarray | np.generic) -> object:
 
 def _unpack_array(kind: type, stored: Any) -> np.ndarray:
     return np.load(io.BytesIO(stored), allow_pickle=False)
-
-
-def open_session(content: bytes) -> Session:
-    options = onnxruntime.SessionOptions()
-    # The network is too small for a second thread to help, and idle threads spin.
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = 4
-    return Session(content, options, providers=["CPUExecutionProvider"])
 
 
 class Model:

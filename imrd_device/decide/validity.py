@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 Limits = Mapping[str, tuple[float, float]]
 
-# A sample this many times too small, or this noisy, cannot be told from nothing.
+# A sample this many times too small cannot be told from nothing.
 _EMPTY_FACTOR = 8
-_MISFITS = ("core misfit", "misfit", "drift", "burst")
+_MISFITS = ("core misfit", "misfit", "drift", "burst", "tone", "spike")
 
 
 def broken_limits(statistics: Mapping[str, float], limits: Limits) -> list[str]:
@@ -19,7 +19,7 @@ def word_reasons(statistics: Mapping[str, float], limits: Limits, likely_cause: 
     broken = broken_limits(statistics, limits)
     if not broken:
         return []
-    size_ml, (least_ml, most_ml) = statistics["size"], limits["size"]
+    size_ml, least_ml = statistics["size"], limits["size"][0]
     if size_ml < least_ml / _EMPTY_FACTOR:
         return [
             f"no signal: it amounts to {size_ml:.2g} mL, and the model needs {least_ml:.3g} mL; check that the coil "
@@ -28,9 +28,7 @@ def word_reasons(statistics: Mapping[str, float], limits: Limits, likely_cause: 
     reasons = []
     for name in broken:
         value, (low, high) = statistics[name], limits[name]
-        if name == "spike":
-            reasons.append(f"spikes: a point is {(2 * value) ** 0.5:.0f} noise SDs off; check cables and connectors")
-        elif name == "spread":
+        if name == "spread":
             reasons.append(
                 f"field spread: {value:.0f} Hz, and the model covers {low:.0f} to {high:.0f} Hz; "
                 "shim with imrd calibrate, or train a model for this magnet"
@@ -42,16 +40,17 @@ def word_reasons(statistics: Mapping[str, float], limits: Limits, likely_cause: 
                 f"wrong size: the sample reads {value:.3g} mL, and the model covers {low:.3g} to {high:.3g} mL; "
                 "check the sample and the gain calibration, or train a model for this size"
             )
-    if misfits := [name for name in (*_MISFITS, "tone") if name in broken]:
+    if misfits := [name for name in _MISFITS if name in broken]:
         excess = max(statistics[name] / limits[name][1] for name in misfits)
         reasons.append(
             f"misfit: the physics does not explain the signal ({excess:.3g} times the limit); it looks like "
             f"{likely_cause()}"
         )
-    if "noise" in broken and not misfits:
+    elif "noise" in broken or "snr" in broken:
+        excess = max(statistics["noise"] / limits["noise"][1], limits["snr"][0] / statistics["snr"])
         reasons.append(
-            f"low SNR: the noise is {statistics['noise'] / limits['noise'][1]:.3g} times what the model allows; "
-            "check shielding and coil tuning, or average several scans"
+            f"low SNR: {statistics['snr']:.0f}, with {excess:.3g} times the noise that the model allows; check "
+            "shielding and coil tuning, or average several scans"
         )
     return reasons or [_word_last_resort(broken[0], statistics[broken[0]], *limits[broken[0]])]
 

@@ -13,11 +13,11 @@ from scipy.special import ndtri
 from imrd_device.physics.engine import simulate_each
 from imrd_device.physics.spins import Spins
 from imrd_device.scanner.profile import Scanner
+from imrd_device.scanner.simulation import NOISE_DWELL_S
 from imrd_device.scanner.tissues import TissueTable
 from imrd_device.sequence.echo_train import EchoTrain
 from imrd_device.sequence.ir_zte import IrZte
 
-NOISE_REFERENCE_DWELL_S = 0.5e-3
 _STEP = 1e-3
 _NOISY = 10.0
 # A TR's signal is smooth, so a few points with less noise each stand for all of them.
@@ -74,7 +74,7 @@ class VolumeBound:
             # A high power stands for the maximum, and is smooth.
             peaks = np.linalg.norm(self._mixtures_ml @ curves, 32, axis=1)
             return np.full_like(dwell_s, peaks.mean() / settings.snr)
-        return self._amount_ml @ self._pd / settings.snr * np.sqrt(NOISE_REFERENCE_DWELL_S / dwell_s)
+        return self._amount_ml @ self._pd / settings.snr * np.sqrt(NOISE_DWELL_S / dwell_s)
 
     def _from_slopes(self, amounts: np.ndarray, per_ml: np.ndarray, shared: np.ndarray) -> float:
         """The geometric mean of three bounds: with the target, without it, and without it in a noisy scan.

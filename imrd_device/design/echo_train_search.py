@@ -40,6 +40,8 @@ def anneal(
     for step, temperature in enumerate(np.geomspace(*_TEMPERATURES, n_steps)):
         progress("Annealing the echo train", step / n_steps)
         candidate = built(_changed(list(current.trains), rng))
+        if replace(candidate, points=1).timeline().duration_s > duration_s:
+            continue
         candidate_value = objective(candidate)
         if np.log(candidate_value / value) < temperature * rng.exponential():
             current, value = candidate, candidate_value
@@ -57,8 +59,7 @@ def _changed(trains: list[Train], rng: np.random.Generator) -> list[Train]:
         return float(min(max(angle_deg + turn_deg, low_deg), high_deg))
 
     first_deg, last_deg = train.refocus_deg
-    steady_deg = float(rng.integers(30, 150))
-    steady_state = Train(excite_deg=0.0, echoes=60, refocus_deg=(steady_deg, steady_deg))
+    steady_state = Train(wait_s=0.03 * factor, echoes=int(rng.integers(8, 30)), tip_deg=90.0, repeats=6)
     moves = [
         (4, [replace(train, wait_s=(train.wait_s + 0.02) * factor - 0.02)]),
         (4, [replace(train, echoes=round(train.echoes * factor))]),
@@ -68,7 +69,8 @@ def _changed(trains: list[Train], rng: np.random.Generator) -> list[Train]:
         (1, [replace(train, excite_deg=turned(train.excite_deg, 0, 90))]),
         (1, [replace(train, refocus_deg=(turned(first_deg), turned(last_deg)))]),
         (1, [replace(train, refocus_deg=(first_deg, turned(last_deg)))]),
-        (0.5, [replace(train, tip_deg=0.0), replace(steady_state, tip_deg=train.tip_deg)]),
+        (0.5, [steady_state, train]),
+        (1, [replace(train, repeats=max(1, train.repeats + int(rng.choice([-1, 1]))))]),
         (0.5, [train, trains[int(rng.integers(len(trains)))]]),
         (0.5, [] if len(trains) > 1 else [train]),
     ]
@@ -79,14 +81,16 @@ def _changed(trains: list[Train], rng: np.random.Generator) -> list[Train]:
 
 def _fitted(trains: list[Train], spacing_s: float, duration_s: float) -> tuple[Train, ...]:
     """Scale echoes and waits to fill the duration. Waits are whole echo spacings, which keeps the objective smooth."""
-    slots = int((duration_s - LEAD_IN_S) / spacing_s) - 1 - 2 * len(trains)
+    repeats = np.array([train.repeats for train in trains])
+    slots = int((duration_s - LEAD_IN_S) / spacing_s) - 1 - 2 * repeats.sum()
     echoes = np.maximum([train.echoes for train in trains], _FEWEST_ECHOES)
     waits = np.array([[train.wait_s, train.inversion_time_s] for train in trains]).clip(0) / spacing_s
     waits[0, 0] = 0
-    echoes = np.maximum(echoes * min(1, MAX_ECHOES / echoes.sum(), slots / (echoes.sum() + waits.sum())), 2).round()
-    while echoes.sum() > min(MAX_ECHOES, slots):
+    n_echoes, n_waits = repeats @ echoes, repeats @ waits.sum(axis=1)
+    echoes = np.maximum(echoes * min(1, MAX_ECHOES / n_echoes, slots / (n_echoes + n_waits)), 2).round()
+    while repeats @ echoes > min(MAX_ECHOES, slots) and echoes.max() > 2:
         echoes[echoes.argmax()] -= 1
-    waits = np.rint(waits * (slots - echoes.sum()) / max(waits.sum(), 1)).clip(max=int(60 / spacing_s))
+    waits = np.floor(waits * (slots - repeats @ echoes) / max(n_waits, 1) + 0.3).clip(0, int(60 / spacing_s))
     return tuple(
         replace(train, echoes=int(n), wait_s=round(wait * spacing_s, 5), inversion_time_s=round(ti * spacing_s, 5))
         for train, n, (wait, ti) in zip(trains, echoes, waits.tolist(), strict=True)

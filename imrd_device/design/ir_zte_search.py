@@ -85,7 +85,7 @@ def descend(space: ScheduleSpace, objective: Objective, effort: float, seed: int
 def evolve(space: ScheduleSpace, objective: Objective, effort: float, seed: int, progress: Progress) -> IrZte:
     """Differential evolution with a population of 50, as in the paper."""
     rng = np.random.default_rng(seed)
-    population = rng.uniform(*space.bounds.T, (50, len(space.bounds)))
+    population = rng.uniform(space.bounds[:, 0], space.bounds[:, 1], (50, len(space.bounds)))
     n_generations = max(1, round(effort * _EVALUATIONS / len(population)))
     generations = iter(range(1, n_generations + 1))
     found = differential_evolution(

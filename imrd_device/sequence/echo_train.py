@@ -31,12 +31,14 @@ class Train(Settings, frozen=True, kw_only=True):
     inversion_time_s: Wait = 0.0
     """From an inversion pulse to the excitation. Zero means no inversion."""
     excite_deg: Angle = 90.0
-    """Zero carries on from the previous train, or lets the refocusing pulses build a steady state of their own."""
+    """Zero carries on from the previous train."""
     echoes: Annotated[int, Meta(ge=1, le=20_000)]
     refocus_deg: tuple[Angle, Angle] = (180.0, 180.0)
     """The first and last refocusing angles; those between follow a straight line."""
     tip_deg: Annotated[float, Meta(ge=-90, le=90)] = 0.0
     """At the last echo: 90 undoes the excitation, -90 inverts what is left, and 0 leaves it to decay."""
+    repeats: Annotated[int, Meta(ge=1, le=1000)] = 1
+    """A short train that is tipped back and repeated drives a steady state, which depends on T1 over T2."""
 
 
 class EchoTrain(Settings, frozen=True, kw_only=True, tag_field="family", tag="echo-train"):
@@ -58,9 +60,11 @@ class EchoTrain(Settings, frozen=True, kw_only=True, tag_field="family", tag="ec
                 f"echo_spacing_s is {self.echo_spacing_s:g}, but the pulse and {self.points} points need "
                 f"{needed_s:g}; lengthen it, or lower `points` or `dwell_s`"
             )
-        if (total := self.points * sum(train.echoes for train in self.trains)) > MAX_POINTS:
+        if (total := self.points * sum(train.echoes * train.repeats for train in self.trains)) > MAX_POINTS:
             raise ValueError(f"the protocol has {total} points; the limit is {MAX_POINTS}, so use fewer echoes")
         for index, train in enumerate(self.trains):
+            if train.tip_deg and train.echoes < 2:
+                raise ValueError(f"trains[{index}] has 1 echo, which its tip would replace; give it at least 2")
             if 0 < train.inversion_time_s < self.echo_spacing_s:
                 raise ValueError(
                     f"trains[{index}].inversion_time_s is {train.inversion_time_s:g}; make it 0 for no inversion, "
@@ -76,7 +80,7 @@ class EchoTrain(Settings, frozen=True, kw_only=True, tag_field="family", tag="ec
         flips_deg: list[ArrayLike] = []
         echoes_s = []
         now_s, sign = LEAD_IN_S, -1
-        for train in self.trains:
+        for train, repeat in [(each, number) for each in self.trains for number in range(each.repeats)]:
             # A pulse must clear the previous train's last readout or tip.
             must_wait = bool(starts_s) and bool(train.inversion_time_s or train.excite_deg)
             now_s += float(on_raster(max(train.wait_s, spacing_s * must_wait)))
@@ -86,7 +90,7 @@ class EchoTrain(Settings, frozen=True, kw_only=True, tag_field="family", tag="ec
                 now_s += float(on_raster(train.inversion_time_s))
             if train.excite_deg:
                 # Echoes change sign from train to train, and ring-down and the refocusing pulses' own signal do not.
-                sign = -sign
+                sign = sign if repeat else -sign
                 starts_s.append([now_s + early_s])
                 flips_deg.append([sign * train.excite_deg])
             echo_s = now_s + spacing_s * np.arange(1, train.echoes + 1)

@@ -14,14 +14,15 @@ from imrd_device.training.pool import Pool
 
 _BATCH = 256
 _N_NOISIER_LEVELS = 5
-_COVERAGE = 0.953
 # A higher threshold is preferred while it costs less balanced accuracy than this: false lesions do the most harm.
 _ACCURACY_GIVEN_UP = 0.001
+_MOST_FALSE = 0.08
 _MORE_FALSE_WHEN_NOISY = 0.025
 _MOST_SURE_AND_FALSE = 0.025
 # Preprocessing leaves the first and last points of a readout a third noisier, and the spectrum not quite flat.
 _LEFTOVER_MARGINS = {"spike": 1.9, "tone": 1.5, "drift": 1.15, "burst": 1.15}
 _TAIL = 5e-4
+_LEAST_LIMIT = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,7 @@ class Measured:
     """(scans, 3)."""
     fit: np.ndarray
     """(scans, 2): the share and its SD."""
+    at_means: np.ndarray
 
 
 def measure_levels(
@@ -45,10 +47,11 @@ def measure_levels(
     subspace, levels = source.subspace, []
     noise_gain = np.where(subspace.weights > 0, 1 / np.maximum(subspace.weights, 1e-9), 0)
     for level, factor in enumerate(factors):
-        rows, statistics = [], []
+        rows, statistics, at_means = [], [], []
         for _ in range(-(-(n if level == 0 else n // 3) // _BATCH)):
             progress("Setting limits and thresholds", level / len(factors))
-            examples = source.draw(rng, _BATCH, factor, faults=False)
+            examples = source.draw(rng, _BATCH, factor, faults=False, held_out=True)
+            at_means.append(examples.samples.at_means)
             target_ml = examples.samples.volumes_ml[:, source.synthesiser.model.target]
             for coefficients, noise_sd, ml in zip(examples.coefficients, examples.noise_sd, target_ml, strict=True):
                 evidence = measurer(with_noise(subspace.expand(coefficients), noise_sd * noise_gain, rng))
@@ -57,7 +60,7 @@ def measure_levels(
                 rows.append([ml / abs(evidence.scale), *evidence.network, fitted.target_share, fitted.target_sd])
         table = np.array(rows)
         by_name = {name: np.array([each[name] for each in statistics]) for name in statistics[0]}
-        levels.append(Measured(by_name, table[:, 0], table[:, 1:4], table[:, 4:]))
+        levels.append(Measured(by_name, table[:, 0], table[:, 1:4], table[:, 4:], np.concatenate(at_means)))
     return levels
 
 
@@ -77,9 +80,11 @@ def learn_limits(
             limits[name] = (0.0, high * _LEFTOVER_MARGINS[name])
         elif name in ("core misfit", "misfit", "disagreement"):
             high = max(high, np.quantile(usual, 1 - 2 * _TAIL), np.quantile([each[name] for each in direct], 0.99))
-            limits[name] = (0.0, high + 0.1 * (high - middle))
+            limits[name] = (0.0, max(high + 0.1 * (high - middle), _LEAST_LIMIT))
         elif name == "noise":
-            limits[name] = (0.0, float(np.quantile(levels[-1].statistics[name], 0.5)))
+            limits[name] = (0.0, float(np.quantile(levels[-1].statistics[name], 0.97)))
+        elif name == "snr":
+            limits[name] = (1.4 * np.median(levels[-1].statistics[name]), np.inf)
         elif name == "size":
             limits[name] = (low, high)
         elif name in ("spread", "offset"):
@@ -90,18 +95,23 @@ def learn_limits(
     return {name: (float(low), float(high)) for name, (low, high) in limits.items()}
 
 
-def network_point(levels: list[Measured]) -> OperatingPoint:
-    return _operating_point(levels, [(level.network[:, 0], level.network) for level in levels], network_estimate)
+def network_point(levels: list[Measured], coverage: float) -> OperatingPoint:
+    return _operating_point(
+        levels, [(level.network[:, 0], level.network) for level in levels], network_estimate, coverage
+    )
 
 
-def fit_point(levels: list[Measured]) -> OperatingPoint:
-    return _operating_point(levels, [(np.divide(*level.fit.T), level.fit) for level in levels], fit_estimate)
+def fit_point(levels: list[Measured], coverage: float) -> OperatingPoint:
+    return _operating_point(levels, [(np.divide(*level.fit.T), level.fit) for level in levels], fit_estimate, coverage)
 
 
 def _operating_point(
-    levels: list[Measured], scores_and_outputs: list[tuple[np.ndarray, np.ndarray]], estimate: Callable[..., Estimate]
+    levels: list[Measured],
+    scores_and_outputs: list[tuple[np.ndarray, np.ndarray]],
+    estimate: Callable[..., Estimate],
+    coverage: float,
 ) -> OperatingPoint:
-    knots, most_false = [], 0.5
+    knots, most_false = [], _MOST_FALSE
     for level, (score, outputs) in zip(levels, scores_and_outputs, strict=True):
         threshold = sure = 0.0
         if (absent := level.share == 0).mean() > 0.01:
@@ -112,8 +122,10 @@ def _operating_point(
         for _ in range(8):
             setting = Setting(threshold, sure, (narrow + wide) / 2)
             low, high = np.array([estimate(*row, setting)[2:4] for row in outputs.tolist()]).T
-            covered = np.mean((low <= level.share) & (level.share <= high))
-            narrow, wide = (setting.width, wide) if covered < _COVERAGE else (narrow, setting.width)
+            inside = (low <= level.share) & (level.share <= high)
+            # Tissues at the table's means are easier, and must not make up for the others.
+            covered = min(inside[kind].mean() for kind in (level.at_means, ~level.at_means) if kind.any())
+            narrow, wide = (setting.width, wide) if covered < coverage else (narrow, setting.width)
         detection_limit = _detection_limit(level.share, score > threshold)
         knots.append((np.log(np.median(level.statistics["noise"])), threshold, sure, wide, detection_limit))
     table = np.array(sorted(knots)).T

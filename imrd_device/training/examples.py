@@ -12,13 +12,14 @@ from imrd_device.scanner.simulation import NOISE_DWELL_S
 from imrd_device.training.pool import Pool
 from imrd_device.training.synthesis import Samples, Synthesiser
 
-_SHARE_VARIED = 0.3
-_SHARE_FAULTY = 0.25
+_SHARE_VARIED = 0.4
+_SHARE_FAULTY = 0.3
 _SHARE_AT_USUAL_SNR = 0.55
 # A fault that must be shrunk further than this is no longer like its milder self.
 _MOST_VISIBLE = 100.0
 # About where the leftover's spike, tone, drift and burst reach their limits.
-_LEFTOVER_LIMITS = (30.0, 25.0, 0.8, 0.5)
+_LEFTOVER_LIMITS = (30.0, 40.0, 0.8, 0.5)
+_MISFIT_MARGIN = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,34 +58,48 @@ class ExampleSource:
             reference = samples.volumes_ml @ cohort.table.values("pd")[:, 0] * self._white
         return reference / (cohort.snr or cohort.scanner.simulation.snr)
 
-    def learn_faults(self, fitter: Fitter) -> None:
+    def learn_faults(self, fitter: Fitter, rng: np.random.Generator, n: int) -> None:
         """Find how far past the validity check's limits each of the pool's faults is, to shrink it to just within."""
         subspace, pool = self.subspace, self._pool
-        n_values = 2 * subspace.basis.shape[1] * np.array([subspace.n_core, len(subspace.index)])
+
+        def misfits(coefficients: np.ndarray, noise_sd: float) -> np.ndarray:
+            scale = complex(subspace.scale(coefficients))
+            fitted = fitter(coefficients / scale, noise_sd / abs(scale))
+            return (
+                np.array([fitted.misfit[: subspace.n_core].sum(), fitted.misfit.sum()]) + (fitted.deviations**2).sum()
+            )
+
+        good = self.draw(rng, n, snr_factor=1.0, faults=False)
+        noisy = with_noise(good.coefficients, good.noise_sd[:, None, None], rng)
+        usual = np.array([misfits(*each) for each in zip(noisy, good.noise_sd, strict=True)])
+        room = _MISFIT_MARGIN * (np.quantile(usual, 0.999, axis=0) - np.median(usual, axis=0))
         visibility = []
         for change, scan in zip(pool.fault_changes, pool.scan_of(len(pool.fault_changes)), strict=True):
             noise_sd = float((pool.noise_sd[scan] * subspace.weights).max())
             clean, (changed, residual) = subspace.project(pool.clean[scan])[0], subspace.project(change)
-            misfits = []
-            for coefficients in (clean, clean + changed):
-                scale = subspace.scale(coefficients)
-                fitted = fitter(coefficients / scale, noise_sd / abs(scale))
-                misfit = np.array([fitted.misfit[: subspace.n_core].sum(), fitted.misfit.sum()])
-                misfits.append(misfit + (fitted.deviations**2).sum())
+            added = misfits(clean + changed, noise_sd) - misfits(clean, noise_sd)
             noise_sd_left, *powers = examine(subspace, residual, noise_sd)
             left = np.multiply(powers, max(1, noise_sd_left / noise_sd) ** 2) / _LEFTOVER_LIMITS
-            visibility.append(np.sqrt(max(*left, *(misfits[1] - misfits[0]) / (5 * np.sqrt(2 * n_values)), 1e-6)))
+            visibility.append(np.sqrt(max(*left, *added / room, 1e-6)))
         kept = np.array(visibility) < _MOST_VISIBLE
         self._faults, self._visibility = self._per_ml(pool.fault_changes)[kept], np.array(visibility)[kept]
 
-    def draw(self, rng: np.random.Generator, n: int, snr_factor: float | None = None, faults: bool = True) -> Examples:
-        samples = self.synthesiser.draw(rng, n)
-        factor = np.where(rng.random(n) < _SHARE_AT_USUAL_SNR, 1, np.exp(rng.uniform(*np.log(self.snr_factors), n)))
+    def draw(
+        self,
+        rng: np.random.Generator,
+        n: int,
+        snr_factor: float | None = None,
+        faults: bool = True,
+        held_out: bool = False,
+    ) -> Examples:
+        samples = self.synthesiser.draw(rng, n, held_out)
+        lowest, highest = np.log(self.snr_factors)
+        factor = np.where(rng.random(n) < _SHARE_AT_USUAL_SNR, 1, np.exp(rng.uniform(lowest, highest, n)))
         factor = factor if snr_factor is None else np.full(n, snr_factor)
         sizes_ml, coefficients = samples.volumes_ml.sum(axis=1), samples.coefficients.copy()
 
         varied = np.flatnonzero(rng.random(n) < _SHARE_VARIED)
-        amount = (sizes_ml[varied] * rng.uniform(0, 1.3, len(varied))).astype(np.float32)
+        amount = (sizes_ml[varied] * rng.uniform(-0.3, 1.3, len(varied))).astype(np.float32)
         coefficients[varied] += (
             self._variations[rng.integers(len(self._variations), size=len(varied))] * amount[:, None, None]
         )

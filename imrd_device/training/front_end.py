@@ -26,9 +26,12 @@ class Moments:
         self.share = samples.volumes_ml[:, self.model.target] / np.abs(scale[:, 0, 0])
         self.amplitudes = samples.amplitudes_ml / scale
         self.noise = float(np.median(examples.noise_sd / np.abs(scale[:, 0, 0])))
-        self.at_means = ~samples.deviations.any(axis=(1, 2))
+        self.at_means = samples.at_means
         absent = self.share == 0
-        self.background = self.whole - self.target
+        rest = source.subspace.scale(self.whole - self.target)[:, None, None]
+        self.background = (self.whole - self.target) / rest
+        # Scans are divided by their volume, so more of the target also means less of everything else.
+        self.target -= (1 - rest) * self.background.mean(axis=0)
         self.is_background = absent if absent.mean() > 0.2 else np.ones(n, bool)
 
 

@@ -16,7 +16,8 @@ _STEPS = 300
 
 def train_namer(measurer: Measurer, limits: Limits, pool: Pool, rng: np.random.Generator) -> CauseNamer:
     causes, physics = tuple(REMEDIES), measurer.physics
-    features, labels = [], []
+    features: list[np.ndarray] = []
+    labels = []
     for name, change, scan in zip(
         pool.fault_names, pool.fault_changes, pool.scan_of(len(pool.fault_names)), strict=True
     ):

@@ -13,6 +13,7 @@ from imrd_device.training.layout import Layout
 
 _WIDTH = 96
 _N_BLOCKS = 3
+_WILD_LOSS = 8.0
 _VOLUME_LOSS_WEIGHT = 0.5
 
 
@@ -24,8 +25,13 @@ class _GatedBlock(nn.Module):
         self.widen, self.narrow = nn.Linear(_WIDTH, 2 * _WIDTH), nn.Linear(_WIDTH, _WIDTH)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        value, gate = self.widen(features).chunk(2, dim=1)
+        value, gate = self.widen(functional.layer_norm(features, (_WIDTH,))).chunk(2, dim=1)
         return features + self.narrow(value * torch.tanh(gate / 3) * 3 * torch.sigmoid(gate + 1))
+
+
+def _tempered(loss: torch.Tensor) -> torch.Tensor:
+    """Logarithmic when large, so that one wild example does not set a whole step's direction."""
+    return loss.clamp(max=_WILD_LOSS) + _WILD_LOSS * ((loss - _WILD_LOSS).relu() / _WILD_LOSS).log1p()
 
 
 class PhysicsCnn(nn.Module):
@@ -70,18 +76,24 @@ class PhysicsCnn(nn.Module):
         share = share + (sharp - share) * torch.sigmoid(2 * blend - 2)
         reach = (sd * sd + 0.01 * share * share).sqrt()
         return torch.cat(
-            [3 * logit, share * (1 + 0.3 * gain) + reach * shift, reach * log_spread.clamp(-5, 4).exp()], 1
+            [3 * logit, share * (1 + 0.3 * gain) + reach * shift, reach * (5 * torch.tanh(log_spread / 5)).exp()], 1
         )
 
     def loss(self, outputs: torch.Tensor, share: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
         """The negative log likelihood of `decide.posterior`'s distribution, and the squared error of its mean."""
         logit, centre, spread = outputs.unbind(1)
         present, z = (share > 0).float(), centre / spread
-        z = z + (z.clamp(min=LOWEST_Z) - z).detach()
+        # Beyond its floor z has no effect, so something else must bring it back.
+        strayed, z = (LOWEST_Z - z).relu().log1p().mean(), z.clamp(min=LOWEST_Z)
         log_kept = torch.special.log_ndtr(z)
-        volume = (share / spread - z) ** 2 / 2 + spread.log() + log_kept
+        volume = _tempered((share / spread - z) ** 2 / 2 + log_kept) + spread.log()
         mean = logit.sigmoid() * spread * (z + (-z * z / 2 - log_kept).exp() / math.sqrt(2 * math.pi))
         usual_noise, usual_share = self.get_buffer("usual")
         error = (mean - share) / usual_share / (noise / usual_noise).clamp(min=1).sqrt()
         detection = functional.binary_cross_entropy_with_logits(logit, present)
-        return 2 * detection + (present * volume).mean() + _VOLUME_LOSS_WEIGHT * (error * error).mean()
+        return (
+            2 * detection
+            + (present * volume).mean()
+            + _VOLUME_LOSS_WEIGHT * _tempered(error * error).mean()
+            + 0.1 * strayed
+        )

@@ -11,7 +11,7 @@ from torch import nn
 
 from imrd_device.core.atomic import replacing
 from imrd_device.core.errors import ImrdError, InputError
-from imrd_device.decide.model import open_session
+from imrd_device.core.onnx_session import open_session
 
 # Newer ones than these do not load in every supported onnxruntime.
 _OPSET, _IR_VERSION = 18, 10

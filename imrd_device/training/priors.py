@@ -7,11 +7,13 @@ from imrd_device.decide.fit import FitPriors, Fitter
 from imrd_device.training.examples import ExampleSource, with_noise
 
 _LEAST_AMPLITUDE_SD = 2e-3
+# Nuisances have long tails, and are much the same in neighbouring columns, which the fit takes as independent.
+_NUISANCE_MARGIN = 8.0
 
 
 def learn_priors(source: ExampleSource, rng: np.random.Generator, n: int) -> FitPriors:
     model, subspace = source.synthesiser.model, source.subspace
-    examples = source.draw(rng, n, snr_factor=1.0)
+    examples = source.draw(rng, n, snr_factor=1.0, faults=False)
     samples, scale = examples.samples, subspace.scale(examples.coefficients)[:, None, None]
     unexplained = (examples.coefficients - model.coefficients(samples.amplitudes_ml, samples.deviations)) / scale
     by_column = unexplained.transpose(1, 2, 0)
@@ -22,7 +24,7 @@ def learn_priors(source: ExampleSource, rng: np.random.Generator, n: int) -> Fit
     amplitude_sd = np.maximum(largest / 1.5, _LEAST_AMPLITUDE_SD)
     amplitude_sd[subspace.centre, 0] = 1.0
     weights = np.zeros((len(subspace.index), 2))
-    priors = FitPriors(rotation.astype(np.float32), nuisance.clip(0), amplitude_sd, weights)
+    priors = FitPriors(rotation.astype(np.float32), _NUISANCE_MARGIN * nuisance.clip(0), amplitude_sd, weights)
 
     fitter, noisy = Fitter(model, priors), with_noise(examples.coefficients, examples.noise_sd[:, None, None], rng)
     noise, share = (

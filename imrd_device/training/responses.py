@@ -21,7 +21,7 @@ _B1_NODES = 1 + np.array([-22, -15, -10.5, -7, -4.3, -2, 0, 2, 4.3, 7, 10.5, 15,
 _N_OFFSET_BINS = 120
 _WIDEST_OFFSET_SPREADS = 6
 _SPINS_A_BIN = 32
-_MOST_VOXELS = 3e8
+_MOST_VOXELS = 4e8
 
 
 def _padua_points() -> np.ndarray:

@@ -13,7 +13,7 @@ from imrd_device.sequence.protocol import Protocol
 from imrd_device.training.layout import Layout
 from imrd_device.training.responses import FieldBank, field_bank, relative_sd, to_polynomials
 
-N_ANATOMIES, N_MAGNETS = 60_000, 4000
+N_ANATOMIES, N_MAGNETS = 60_000, 6000
 SAMPLES_A_MAGNET = 16
 # The scanner's own tissue table is one of the people that a model meets.
 _SHARE_AT_MEANS = 0.25
@@ -31,6 +31,15 @@ class Samples:
     """(samples, tissues, columns)."""
     deviations: np.ndarray
     """(samples, tissues, 2)."""
+
+    @property
+    def at_means(self) -> np.ndarray:
+        return np.count_nonzero(self.deviations, axis=(1, 2)) == 0
+
+
+def _choose(rng: np.random.Generator, n_entries: int, n: int, held_out: bool) -> np.ndarray:
+    first_held_out = n_entries * 5 // 6
+    return rng.integers(first_held_out, n_entries, n) if held_out else rng.integers(first_held_out, size=n)
 
 
 class Synthesiser:
@@ -75,13 +84,13 @@ class Synthesiser:
                 )
         self.model = SignalModel(table.modelled, table.modelled.index(table.target), polynomials.astype(np.float32))
 
-    def draw(self, rng: np.random.Generator, n: int) -> Samples:
-        """`n` is a multiple of SAMPLES_A_MAGNET."""
-        chosen = rng.integers(len(self._volumes_ml), size=n)
+    def draw(self, rng: np.random.Generator, n: int, held_out: bool) -> Samples:
+        """`n` is a multiple of SAMPLES_A_MAGNET. Held-out anatomies and magnets are never trained on."""
+        chosen = _choose(rng, len(self._volumes_ml), n, held_out)
         gains = self._gains(self._volumes_ml[chosen], rng)
         volumes_ml, deviations = self._volumes_ml[chosen] * gains, self._deviations(rng, n)
         if self._magnets is not None:
-            entries = rng.integers(len(self._magnets.shapes), size=n // SAMPLES_A_MAGNET)
+            entries = _choose(rng, len(self._magnets.shapes), n // SAMPLES_A_MAGNET, held_out)
             amplitudes_ml = self._magnets.shapes[entries].repeat(SAMPLES_A_MAGNET, axis=0) * volumes_ml[..., None]
             terms = (monomials(deviations) * volumes_ml[..., None]).astype(np.float32)
             terms = terms.reshape(len(entries), SAMPLES_A_MAGNET, -1)
@@ -92,7 +101,7 @@ class Synthesiser:
             amplitudes_ml = volumes_ml[..., None] + np.zeros(len(self._layout.index), complex)
         else:
             amplitudes_ml = self._spectra[chosen] * gains[..., None].astype(np.float32)
-            amplitudes_ml.imag *= rng.choice(np.float32([-1, 1]), (n, 1, 1))
+            amplitudes_ml.imag *= rng.choice(np.array([-1, 1], np.float32), (n, 1, 1))
             shift_m = rng.uniform(-1, 1, (n, 1, 1)) * _LARGEST_SHIFT_M
             amplitudes_ml *= np.exp(-2j * np.pi * (shift_m * self._layout.encoding).astype(np.float32))
         return Samples(self.model.coefficients(amplitudes_ml, deviations), volumes_ml, amplitudes_ml, deviations)

@@ -13,11 +13,12 @@ from threadpoolctl import threadpool_limits
 from imrd_device.cohorts.anatomy import Anatomy
 from imrd_device.cohorts.simulate import Cohort
 from imrd_device.core.errors import InputError
+from imrd_device.core.onnx_session import open_session
 from imrd_device.core.progress import Progress, silent
 from imrd_device.decide.fit import Fitter
 from imrd_device.decide.leftover import examine
 from imrd_device.decide.measure import Measurer
-from imrd_device.decide.model import Model, Tables, metadata, open_session
+from imrd_device.decide.model import Model, Tables, metadata
 from imrd_device.decide.physics import Physics
 from imrd_device.scanner.profile import Scanner
 from imrd_device.scanner.tissues import TissueTable
@@ -40,8 +41,12 @@ from imrd_device.training.synthesis import SAMPLES_A_MAGNET, Synthesiser
 Architecture = Literal["physics", "paper", "paper-detection"]
 
 # How far below and above the usual SNR a model works. Echo trains have none to spare.
-_SNR_FACTORS = {"ir-zte": (1 / 64, 3.0), "echo-train": (1 / 5, 3.0)}
-_STEPS = 20_000
+_SNR_FACTORS = {"ir-zte": (1 / 64, 3.0), "echo-train": (1 / 7, 3.0)}
+# Binned fields are a little smoother than real ones, which costs an echo train about a point of coverage.
+_COVERAGE = {"ir-zte": 0.951, "echo-train": 0.96}
+_STEPS = 30_000
+# The network of a spoke has far more to read, and a step takes four times as long.
+_STEPS_WITH_SPOKE = 14_000
 _THINNED_SPINS = 5000
 _FEWEST_POINTS = 200
 
@@ -108,7 +113,7 @@ def _train(
         return -(-max(least, round(full * min(effort, 1) ** 0.7)) // SAMPLES_A_MAGNET) * SAMPLES_A_MAGNET
 
     rng, layout, table = np.random.default_rng([cohort.seed, 3]), layout_of(protocol), cohort.table
-    pool = simulate_pool(cohort, protocol.family, scaled(400, 32), scaled(2000, 60), progress)
+    pool = simulate_pool(cohort, protocol, scaled(400, 32), scaled(3400, 85), progress)
     if not pool.volumes_ml[:, table.modelled.index(table.target)].any():
         raise InputError(f"no sample holds the target tissue '{table.target}'; give --anatomy with a label for it")
     nodes = node_signals(cohort.timeline, table)
@@ -120,22 +125,24 @@ def _train(
     synthesiser = Synthesiser(protocol, cohort, layout, subspace, nodes, effort, progress)
     source = ExampleSource(synthesiser, cohort, subspace, pool, _SNR_FACTORS[protocol.family])
     progress("Learning the fit's priors", 0.0)
-    source.learn_faults(Fitter(synthesiser.model, learn_priors(source, rng, scaled(1000, 500))))
-    priors, moments = learn_priors(source, rng, scaled(6000, 500)), Moments(source, rng, scaled(12_000, 3000))
+    priors = learn_priors(source, rng, scaled(6000, 500))
+    source.learn_faults(Fitter(synthesiser.model, priors), rng, scaled(4000, 500))
+    moments = Moments(source, rng, scaled(12_000, 3000))
     least_noise = moments.noise / source.snr_factors[1]
     physics = Physics(subspace, synthesiser.model, priors, moments.noise, least_noise, layout.echo_dwell_s)
 
     examples = draw_batch(source, rng, least_noise)[0]
     if architecture == "physics":
         network = PhysicsCnn(moments, layout)
+        n_steps = _STEPS_WITH_SPOKE if len(layout.index) > layout.n_core else _STEPS
         if fine_tuning:
             onnx_file.restore(network, fine_tuning.start.path)
         descend(
             network,
             source,
             rng,
-            n_steps=max(20, round(effort * _STEPS / (10 if fine_tuning else 1))),
-            learning_rate=3e-4 if fine_tuning else 3e-3,
+            n_steps=max(20, round(effort * n_steps / (10 if fine_tuning else 1))),
+            learning_rate=3e-4 if fine_tuning else 2e-3,
             least_noise=least_noise,
             labelled=_labelled(fine_tuning, physics) if fine_tuning else None,
             progress=progress,
@@ -153,7 +160,8 @@ def _train(
     measurer = Measurer(physics, open_session(model.SerializeToString()))
     levels = calibration.measure_levels(measurer, source, rng, scaled(16_000, 1000), progress)
     limits = calibration.learn_limits(levels, measurer, pool, rng)
-    points = calibration.network_point(levels), calibration.fit_point(levels)
+    coverage = _COVERAGE[protocol.family]
+    points = calibration.network_point(levels, coverage), calibration.fit_point(levels, coverage)
     tables = Tables(protocol.name, table, physics, limits, *points, train_namer(measurer, limits, pool, rng))
     onnx_file.save(model, metadata(cohort.timeline.acquisition_hash(), tables), out)
 

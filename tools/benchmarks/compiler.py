@@ -22,7 +22,7 @@ from imrd_device.pulseq.read import read_pulseq
 from imrd_device.pulseq.write import write_pulseq
 from imrd_device.scanner.profile import load_scanner
 from imrd_device.sequence.protocol import load_protocol
-from tools.benchmarks.scan import _command
+from tools.benchmarks.command import time_command
 from tools.benchmarks.timing import SHARED_DATA, Row, best_of
 
 Channels = dict[str, tuple[np.ndarray, np.ndarray]]
@@ -44,7 +44,9 @@ def measure() -> Iterator[Row]:
             listed = {name: {"t_us": t.tolist(), "value": v.tolist()} for name, (t, v) in _generated(n_events).items()}
             Path(folder, "events.json").write_text(json.dumps({"events": listed}))
             arguments = ["compile", "events.json", "-o", "words.bin", "--json"]
-            yield _command("imrd compile, with start-up and gate", f"{n_events:,} events", Path(folder), arguments, 2)
+            yield time_command(
+                "imrd compile, with start-up and gate", f"{n_events:,} events", Path(folder), arguments, 2
+            )
 
 
 def _generated(n_events: int) -> Channels:

@@ -1,0 +1,34 @@
+"""Options that the design commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from imrd_device.core.errors import InputError
+
+if TYPE_CHECKING:
+    from imrd_device.scanner.profile import Scanner
+    from imrd_device.scanner.tissues import TissueTable
+
+
+def new_file(path: Path, suffix: str, overwrite: bool) -> Path:
+    """Checked before the long job, so that its result is not lost after it."""
+    path = path.expanduser()
+    if path.suffix.lower() != suffix:
+        raise InputError(f"the output is '{path}'; give a name that ends in {suffix}")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists; choose another name, or give --overwrite")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def tissue_table(scanner: "Scanner", tissues: str | None, target: str | None) -> "TissueTable":
+    from msgspec.structs import replace
+
+    from imrd_device.scanner.tissues import load_tissues
+
+    table = load_tissues(tissues or scanner.tissues)
+    if target is None:
+        return table
+    if (target := target.strip().lower()) not in table.modelled:
+        raise InputError(f"the target is '{target}'; choose among the modelled tissues: {', '.join(table.modelled)}")
+    return replace(table, target=target)

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.linalg import expm
+
+from imrd_device.physics.engine import Evolution, simulate, simulate_each, simulate_groups
+from imrd_device.physics.spins import Spins
+from imrd_device.sequence.timeline import Gradient, Pulses, Readouts, Timeline
+
+INSTANT_S = 1e-9
+
+
+def hard(start_s, flip_deg):
+    return Pulses.of(start_s, INSTANT_S, np.asarray(flip_deg) / 360 / INSTANT_S)
+
+
+def random_spins(rng, n):
+    return Spins.of(
+        rng.uniform(0.1, 2, n),
+        rng.uniform(0.02, 0.1, n),
+        rng.uniform(0.5, 1, n),
+        rng.normal(0, 800, n),
+        rng.uniform(0.8, 1.2, n),
+        rng.uniform(-0.1, 0.1, (n, 3)),
+    )
+
+
+def test_free_induction_follows_its_closed_form():
+    readouts = Readouts.of(1e-3, 1e-4, 500, phase_rad=0.3, offset_hz=40)
+    gradient = Gradient(np.array([0, 1.0]), np.array([500.0, 500.0]))
+    timeline = Timeline(hard(0, 90), readouts, 0.1, (Gradient(), gradient, Gradient()))
+    t_s = readouts.times_s()
+    expected = -2j * np.exp(
+        -t_s / 0.05 - 2j * np.pi * (120 + 500 * 0.04) * t_s - 1j * (0.3 + 80 * np.pi * (t_s - 1e-3))
+    )
+    np.testing.assert_allclose(simulate(timeline, Spins.of(1, 0.05, 2, 120, 1, [0, 0.04, 0])), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("inversion_time_s", [1e-5, 0.5 * np.log(2), 20])
+def test_inversion_recovery(inversion_time_s):
+    timeline = Timeline(hard([0, inversion_time_s], [180, 90]), Readouts.of(inversion_time_s, 1e-8, 1), 21)
+    signal = simulate(timeline, Spins.of(0.5, 0.1))
+    assert 1j * signal[0] == pytest.approx(1 - 2 * np.exp(-inversion_time_s / 0.5), abs=1e-6)
+
+
+def test_a_spin_echo_undoes_any_field():
+    spins = Spins.of(1, 0.1, 1 / 5000, np.random.default_rng(0).normal(0, 500, 5000))
+    timeline = Timeline(hard([0, 0.02], [90, 180j]), Readouts.of([0.01, 0.04 - 5e-9], 1e-8, 1), 0.05)
+    dephased, echo = np.abs(simulate(timeline, spins))
+    assert dephased < 0.03
+    assert echo == pytest.approx(np.exp(-0.4), abs=1e-5)
+
+
+def stepped(timeline, spins, step_s):
+    """One matrix exponential a step, sharing nothing with the engine."""
+    state, signal, pulses = np.tile([0, 0, 1.0, 1], (len(spins), 1)), [], timeline.pulses
+    sampled = set(np.rint(timeline.readouts.times_s() / step_s).astype(int))
+    for step in range(round(timeline.duration_s / step_s)):
+        if step in sampled:
+            signal.append(spins.pd @ (state[:, 0] + 1j * state[:, 1]))
+        t_s = (step + 0.5) * step_s
+        into_s = t_s - pulses.start_s
+        rf_hz = (pulses.b1_hz * np.exp(2j * np.pi * pulses.offset_hz * into_s)) @ (
+            (into_s > 0) & (into_s < pulses.duration_s)
+        )
+        gradient = [np.interp(t_s, axis.t_s, axis.hz_per_m, 0, 0) for axis in timeline.gradients]
+        x, y, z = (
+            2 * np.pi * np.array([rf_hz.real * spins.b1, rf_hz.imag * spins.b1, -spins.b0_hz - spins.pos_m @ gradient])
+        )
+        r1, r2, zero = 1 / spins.t1_s, 1 / spins.t2_s, 0 * x
+        rates = np.array([[-r2, -z, y, zero], [z, -r2, -x, zero], [-y, x, -r1, r1], [zero] * 4]).transpose(2, 0, 1)
+        state = np.einsum("nij,nj->ni", expm(rates * step_s), state)
+    return np.array(signal)
+
+
+def test_finite_pulses_with_offsets_under_changing_gradients_and_sampled_while_they_play():
+    rng = np.random.default_rng(1)
+    pulses = Pulses.of([20e-6, 120e-6, 400e-6], [100e-6, 60e-6, 200e-6], [2500, 4000j, 1500 - 900j], [0, 900, -2000])
+    corners_s = np.array([0, 80, 300, 450, 700]) * 1e-6
+    gradients = tuple(Gradient(corners_s, np.array([0, *rng.normal(0, 2e4, 3), 0])) for _ in range(3))
+    timeline, spins = Timeline(pulses, Readouts.of(0, 20e-6, 39), 800e-6, gradients), random_spins(rng, 3)
+    np.testing.assert_allclose(simulate(timeline, spins), stepped(timeline, spins, 1e-6), atol=1e-4)
+
+
+@given(st.integers(0, 10_000), st.sampled_from([1, 3, 40, 300]))
+def test_every_way_of_summing_agrees(seed, group_size):
+    rng = np.random.default_rng(seed)
+    start_s = np.cumsum(rng.uniform(1e-3, 3e-3, 25))
+    pulses = Pulses.of(start_s, 60e-6, rng.normal(0, 4000, 25) + 1j * rng.normal(0, 4000, 25))
+    timeline = Timeline(pulses, Readouts.of(start_s + 1e-4, 5e-6, rng.integers(1, 170, 25)), 0.1)
+    spins = random_spins(rng, 2 * group_size)
+    each = simulate_each(timeline, spins)
+    tolerance = 2e-5 * group_size
+    np.testing.assert_allclose(simulate(timeline, spins), each.sum(axis=0), atol=tolerance)
+    np.testing.assert_allclose(
+        simulate_groups(timeline, spins, 2), each.reshape(2, group_size, -1).sum(1), atol=tolerance
+    )
+
+
+def test_spins_merged_by_one_timeline_are_told_apart_by_the_next():
+    spins = Spins.of(1, 0.1, [1, 2], pos_m=[[0, 0, 0], [0.05, 0, 0]])
+    gradients = (Gradient(np.array([0, 0.01]), np.array([1000.0, 1000.0])), Gradient(), Gradient())
+    evolution = Evolution(spins)
+    evolution.advance(Timeline(hard(0, 90), Readouts.of([], [], []), 0.01))
+    signal = evolution.advance(Timeline(Pulses.of([], [], []), Readouts.of(0.01, 1e-9, 1), 0.02, gradients))
+    assert signal[0] == pytest.approx(-1j * (1 - 2) * np.exp(-0.2), abs=1e-5)
