@@ -66,7 +66,7 @@ def _draw_volume(axes: Axes, decision: Decision) -> None:
     low_ml, high_ml = decision.interval_ml or (decision.volume_ml, decision.volume_ml)
     axes.plot([0, 0], [low_ml, high_ml], "_-", color=colour, markersize=16, linewidth=2)
     axes.plot(0, decision.volume_ml, "o", color=colour, clip_on=False)
-    limit_ml = decision.detection_limit_ml or 0
+    limit_ml = (decision.detection_limit_ml or 0) if decision.decision == "no-lesion" else 0
     if limit_ml:
         axes.axhline(limit_ml, color=GREY, linestyle="--", linewidth=1)
         axes.text(-0.95, limit_ml, "detection\nlimit", color=GREY, fontsize="small", va="bottom")

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,3 +123,13 @@ def test_wrong_content_under_a_right_crc_is_consistent_or_refused(written, index
     except InputError:
         return
     assert len(record.times_s()) == len(record.signal) == sum(map(len, record.readout_signals()))
+
+
+def test_a_record_of_the_first_release_still_reads():
+    record = read_record(Path(__file__).with_name("format-1.imrd"))
+    header = record.header
+    assert (header.subject, header.protocol.trains[0].echoes, header.scanner.tissues.target) == ("QA", 4, "lesion")
+    assert header.calibration["reference_ml"] == 50
+    assert (record.ending.status, record.ending.decision.decision) == ("complete", "invalid")
+    assert (len(record.words), record.counts.shape, len(record.completed_readouts)) == (140, (228, 2), 4)
+    assert record.signal[2] == pytest.approx(21.778 + 23.701j, abs=1e-3)
