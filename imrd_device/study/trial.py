@@ -1,6 +1,6 @@
 """One condition of an experiment, as a value that holds all that a worker needs apart from the anatomy's files."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -80,6 +80,9 @@ class Job:
 
 def jobs_of(trial: Trial) -> list[Job]:
     """Pieces of a few seconds each, except that a trial trains only once."""
+    if trial.training:
+        # Without the model that it does not use, its result stays good when that model changes.
+        return [Job(replace(trial, setup=replace(trial.setup, model_hash="", model=b"")), 0, trial.n_scans)]
     quick = trial.setup.protocol.needs_uniform_field and trial.route == "direct" and "de" not in trial.estimators
-    size = trial.n_scans if trial.training else 1000 if quick else 25
+    size = 1000 if quick else 25
     return [Job(trial, start, min(start + size, trial.n_scans)) for start in range(0, trial.n_scans, size)]
