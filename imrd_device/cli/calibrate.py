@@ -46,13 +46,17 @@ def command(
 
     from imrd_device.calibration.chain import calibrate
     from imrd_device.calibration.store import save_calibration, store_calibration
-    from imrd_device.core.config import default_console, default_scanner
+    from imrd_device.core.atomic import check_folder
+    from imrd_device.core.config import data_folder, default_console, default_scanner
     from imrd_device.core.errors import InputError
     from imrd_device.scanner.profile import load_scanner
     from imrd_device.scanning.connect import open_console
 
     if out and (out.exists() or out.suffix.lower() != ".json"):
         raise InputError(f"--out is {out}; name a file that ends in .json and does not exist yet")
+    if out:
+        check_folder(out.parent)
+    check_folder(data_folder("calibrations"))
     profile, url = load_scanner(scanner or default_scanner()), console or default_console()
     with progress_bar() as progress, open_console(url, profile) as opened:
         calibration = calibrate(

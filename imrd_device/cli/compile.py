@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import msgspec
 from cyclopts import Parameter
 
+from imrd_device.cli.options import check_output
 from imrd_device.cli.output import print_json, progress_bar
 
 if TYPE_CHECKING:
@@ -55,6 +56,8 @@ def command(
     from imrd_device.program.safety import check_outputs
     from imrd_device.scanning.pairing import pair
 
+    if out:
+        check_output(out, ".bin", Path(source))
     _, profile = pair(None if is_event_list(source) else source, scanner)
     with progress_bar() as progress, reporting_compiles(progress):
         (words, report, locate), seconds = _timed(_compiler(source, profile))

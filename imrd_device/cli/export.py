@@ -1,5 +1,7 @@
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from imrd_device.cli.output import tell
 from imrd_device.core.errors import InputError
@@ -7,8 +9,8 @@ from imrd_device.core.errors import InputError
 
 def command(
     source: str,
-    out: Path,
     /,
+    out: Annotated[Path, Parameter(alias="-o")],
     *,
     scanner: str | None = None,
     pulseq_version: Literal["1.5", "1.4.1"] = "1.5",

@@ -4,14 +4,15 @@ import io
 import os
 import signal
 import sys
-from importlib.metadata import version
-from typing import Any
-
-from cyclopts import App, CycloptsError, Parameter
+from typing import TYPE_CHECKING, Any
 
 from imrd_device.core.errors import ImrdError, InputError
 from imrd_device.core.extras import missing_extra_message
 
+if TYPE_CHECKING:
+    from cyclopts import App
+
+INTERRUPTED = 130
 COMMANDS = {
     "scan": "Compile, acquire, decide and record.",
     "analyze": "Decide again from records or signal files.",
@@ -35,13 +36,18 @@ COMMANDS = {
 }
 
 
-def _app(chosen: list[str]) -> App:
+def _app(chosen: list[str]) -> "App":
+    from importlib.metadata import version
+
+    from cyclopts import App, Parameter
+
     app = App(
         name="imrd",
         help="Imageless MR decisions on a low-field scanner. For research, not diagnosis.",
         version=lambda: version("imrd-device"),
         default_parameter=Parameter(negative=()),
         result_action="return_value",
+        suppress_keyboard_interrupt=False,
     )
     for order, (name, summary) in enumerate(COMMANDS.items()):
         # A summary spares the list of commands from importing this one, but would hide its own longer help.
@@ -53,6 +59,8 @@ def _app(chosen: list[str]) -> App:
 
 def run(arguments: list[str]) -> int:
     """Run one command line, and return its exit status."""
+    from cyclopts import CycloptsError
+
     try:
         return _app(arguments[:1])(arguments, exit_on_error=False) or 0
     except CycloptsError:
@@ -64,7 +72,8 @@ def run(arguments: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        message, status = str(error), InputError.exit_status
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        status = InputError.exit_status
     except ModuleNotFoundError as error:
         if (remedy := missing_extra_message(error)) is None:
             raise
@@ -78,4 +87,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    # Libraries are imported inside `run`, so that Ctrl-C while they load is caught here too.
+    try:
+        sys.exit(run(sys.argv[1:]))
+    except KeyboardInterrupt:
+        print("imrd: interrupted", file=sys.stderr)
+        sys.exit(INTERRUPTED)

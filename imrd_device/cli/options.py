@@ -1,9 +1,11 @@
-"""Options that the design commands share."""
+"""Options that commands share."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from imrd_device.core.atomic import check_folder
 from imrd_device.core.errors import InputError
+from imrd_device.core.file_kinds import other_kind
 
 if TYPE_CHECKING:
     from imrd_device.scanner.profile import Scanner
@@ -17,8 +19,17 @@ def new_file(path: Path, suffix: str, overwrite: bool) -> Path:
         raise InputError(f"the output is '{path}'; give a name that ends in {suffix}")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists; choose another name, or give --overwrite")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    check_folder(path.parent)
     return path
+
+
+def check_output(path: Path, suffix: str, *inputs: Path) -> None:
+    """An earlier result is replaced without asking, so a slip must not aim it at an input or another kind of file."""
+    if kind := other_kind(path, suffix):
+        raise InputError(f"the output '{path}' has the ending of {kind}; give a name that ends in {suffix}")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"the output '{path}' is also an input, which would be lost; choose another name")
+    check_folder(path.parent)
 
 
 def tissue_table(scanner: "Scanner", tissues: str | None, target: str | None) -> "TissueTable":

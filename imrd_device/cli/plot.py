@@ -5,6 +5,7 @@ from cyclopts import Parameter
 
 from imrd_device.cli.output import progress_bar, tell
 from imrd_device.core.errors import InputError
+from imrd_device.core.file_kinds import other_kind
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +41,8 @@ def command(
     from imrd_device.plots.output import show_or_save
 
     paths = [Path(source) for source in sources] or [records_folder()]
+    if pictures := [path for path in paths if other_kind(path) == "a picture"]:
+        raise InputError(f"{pictures[0]} is a picture, not something to draw; to write it, give -o {pictures[0]}")
     with progress_bar() as progress, reporting_compiles(progress):
         if not sources or len(paths) > 1 or paths[0].is_dir():
             figure = _trends(paths, subject)

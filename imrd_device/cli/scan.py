@@ -6,13 +6,14 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from imrd_device.cli.output import progress_bar, tell
+from imrd_device.core.atomic import check_folder
 from imrd_device.core.errors import InputError
 from imrd_device.decide.decision import Estimator
 
 
 def command(
-    *,
     protocol: str | None = None,
+    *,
     scanner: str | None = None,
     console: str | None = None,
     out: Annotated[str | None, Parameter(alias="-o")] = None,
@@ -77,6 +78,7 @@ def command(
 
         if report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"the report is a web page, not {report.name}: end its name in .html")
+        check_folder(report.parent)
     subject, note = unicode_name(subject), unicode_name(note)
     status, files = 0, []
     with (

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from imrd_device.cli.options import check_output
 from imrd_device.cli.output import print_json, tell
 
 
@@ -37,6 +38,8 @@ def command(
     from imrd_device.testing.junit import write_junit
     from imrd_device.testing.rig import open_rig
 
+    if junit:
+        check_output(junit, ".xml")
     outcomes = []
     with open_rig(console or default_console(), load_scanner(scanner or default_scanner()), load_bench(bench)) as rig:
         for outcome in run_checks(rig):

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from imrd_device.cli.options import check_output
 from imrd_device.cli.output import print_json, progress_bar
 
 
@@ -44,6 +45,7 @@ def command(
     from imrd_device.scanner.profile import load_scanner
     from imrd_device.sequence.timeline import Pulses, Readouts, Timeline
 
+    check_output(out, ".npz", spins, Path(source))
     sample = load_spins(spins)
     with progress_bar() as progress, reporting_compiles(progress):
         timeline = load_timeline(source, load_scanner(scanner) if scanner else None)

@@ -1,9 +1,12 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from imrd_device.cli.output import print_json, progress_bar, tell
+from imrd_device.core.atomic import check_folder
 
 _SEVERAL = Parameter(consume_multiple=True)
 
@@ -66,6 +69,7 @@ def command(
     from imrd_device.study.report.summary import summarise
     from imrd_device.study.run import run_study
 
+    check_folder(out := out.expanduser())
     design = design_study(
         protocol,
         scanner,
@@ -77,8 +81,7 @@ def command(
         size=size,
         seed=seed,
     )
-    out = out.expanduser()
-    with progress_bar() as progress:
+    with progress_bar() as progress, _resumable(out):
         results = run_study(design, out, experiment, scheduler=scheduler, workers=workers, progress=progress)
         progress("Writing the report", 1.0)
         summary = summarise(design, results)
@@ -100,3 +103,12 @@ def command(
                 )
         print(f"Report: {out / 'report.html'}")
     return 1 if summary.failures else 0
+
+
+@contextmanager
+def _resumable(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        tell(f"The finished parts are kept in {out}. Run the same command again to do the rest.")
+        raise

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from imrd_device.cli.options import check_output
 from imrd_device.cli.output import print_json, progress_bar
 
 
@@ -25,6 +26,7 @@ def command(words: Path, /, *, out: Annotated[Path, Parameter(name=["--out", "-o
     from imrd_device.program.trace import write_trace
     from imrd_device.program.words import load_words
 
+    check_output(out, ".csv", words)
     with progress_bar() as progress, reporting_compiles(progress):
         outputs = emulate(load_words(words))
         n_rows = write_trace(outputs, out)

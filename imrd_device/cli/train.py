@@ -114,6 +114,7 @@ def command(
             seed=seed,
             progress=progress,
         )
+        card.unlink(missing_ok=True)  # An earlier card must not outlive its model, if the test below is interrupted.
         model = Model(out)
         cohort = Cohort(schedule.timeline(), profile, testing, not fixed_tissues, snr, seed + 1, table, n_spins=8000)
         metrics = check_model(model, cohort, n_scans, progress)

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
+from imrd_device.cli.options import new_file
 from imrd_device.cli.output import progress_bar
-from imrd_device.core.errors import InputError
 from imrd_device.waterfat.jobs import scan_paths
 from imrd_device.waterfat.options import DEFAULTS, Options
 
@@ -47,9 +47,7 @@ def command(
     from imrd_device.waterfat.mdwf.examples import labelled_examples, simulated_examples
     from imrd_device.waterfat.mdwf.training import export_network, fit_network
 
-    if out.suffix != ".onnx" or (out.exists() and not overwrite):
-        raise InputError(f"{out} must end in .onnx, and be new unless you give --overwrite")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    out = new_file(out, ".onnx", overwrite)
     with progress_bar() as progress:
         if scans:
             examples, card = labelled_examples(scan_paths(scans), options, progress)

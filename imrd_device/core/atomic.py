@@ -11,6 +11,15 @@ from imrd_device.core.errors import InputError
 RECORD_SUFFIX = ".imrd"
 
 
+def check_folder(folder: Path) -> None:
+    """Raise InputError unless files can be made in `folder`, which need not exist yet. For use before a long job."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, so nothing can be saved in it; choose a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"the folder {nearest.absolute()} cannot be written to; choose another, or change its rights")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same ending, which becomes `path` if the block succeeds."""

@@ -12,6 +12,7 @@ import charset_normalizer
 import msgspec
 
 from imrd_device.core.errors import InputError
+from imrd_device.core.file_kinds import other_kind
 from imrd_device.core.validation import keyword, validate
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ MAX_TOML_BYTES = 4_000_000
 MAX_TABLE_BYTES = 50_000_000
 MAX_TEXT_BYTES = 500_000_000
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_TEXT_ENDINGS = (".toml", ".seq", ".json", ".csv")
 _BARE_VALUE = re.compile(r"""^([\w .-]+=) *+([^\s"'\[{#][^\n#"']*)(?=#|$)""", re.MULTILINE)
 
 
@@ -38,6 +40,8 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10)
     text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if text is None or "\0" in str(text):
+        if path.suffix.lower() not in _TEXT_ENDINGS and (kind := other_kind(path)):
+            raise InputError(f"{path} is {kind}, and a text file is needed here; check which file goes where")
         raise InputError(f"{path} is not text; save it as plain text in UTF-8")
     return unicodedata.normalize("NFC", str(text)).replace("\r\n", "\n").replace("\r", "\n")
 

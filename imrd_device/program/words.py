@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imrd_device.core.errors import InputError
+from imrd_device.core.file_kinds import other_kind
 
 MEMORY_WORDS = 65_536
 MAX_WORDS = 8_388_000
@@ -100,6 +101,8 @@ def sample_per_count(decimation: ArrayLike) -> np.ndarray:
 
 def load_words(path: Path) -> np.ndarray:
     """A `.bin` file: uint32, little endian."""
+    if kind := other_kind(path, ".bin"):
+        raise InputError(f"{path} is {kind}, not a program of console words; make one with imrd compile")
     n_bytes = path.stat().st_size
     if n_bytes % 4 or not 0 < n_bytes <= 4 * MAX_WORDS:
         raise InputError(

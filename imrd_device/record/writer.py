@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from imrd_device.core.atomic import check_folder
 from imrd_device.core.errors import ImrdError, InputError
 from imrd_device.record.content import COUNTS, POINT, WORD, Ending, Header, encode
 from imrd_device.record.frames import CRC_BYTES, SIGNATURE, Tag, pack
@@ -20,9 +21,8 @@ def check_destination(path: Path, words: np.ndarray, readouts: np.ndarray) -> No
     """Raise InputError unless a new record of this program can be made at `path`."""
     if path.exists():
         raise InputError(f"{path} exists, and records are never overwritten; choose another name")
+    check_folder(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"the folder {path.parent} cannot be written to; choose another with --out")
     data_bytes = int(readouts["n_raw"].sum()) * COUNTS.itemsize + int(readouts["n_points"].sum()) * POINT.itemsize
     needed_bytes = data_bytes + words.nbytes + readouts.nbytes + _SPARE_BYTES
     if (free_bytes := shutil.disk_usage(path.parent).free) < needed_bytes:

@@ -70,6 +70,8 @@ def result_folders(sources: Sequence[Path], out: Path) -> list[Path]:
 
 
 def run_job(job: Job) -> Summary:
+    import nibabel  # noqa: F401  The maps need this extra: say so before the separation, not after it.
+
     earlier_result(job.folder, job.overwrite)
     scan = read_scan(job.source, job.options)
     prior_hz = read_volume(job.field_prior, scan.affine_mm)[0] if job.field_prior else None

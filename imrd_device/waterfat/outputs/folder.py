@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from imrd_device.core.atomic import replacing
+from imrd_device.core.atomic import check_folder, replacing
 from imrd_device.core.errors import InputError
 from imrd_device.waterfat.echo_images import EchoImages
 from imrd_device.waterfat.maps import MAP_NAMES, Maps
@@ -33,6 +33,7 @@ def earlier_result(folder: Path, overwrite: bool) -> list[Path]:
     """The files of a result that is already in `folder`. Raises InputError unless they may be replaced."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file: give a folder for the maps")
+    check_folder(folder)
     paths = [
         *(map_path(folder, name) for name in MAP_NAMES),
         *(folder / name for name in (SUMMARY, _PICTURE, _REGIONS)),
