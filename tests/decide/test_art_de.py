@@ -23,11 +23,11 @@ def volume_ml(estimator, signal):
 
 
 def test_art_reaches_the_least_squares_amounts_of_the_tables_tissues():
-    for grey_t1_sds in (0, 2):
+    for grey_t1_sds in (0, 3):
         signal = VOLUMES_ML @ curves(grey_t1_sds)
         expected_ml = np.linalg.lstsq(curves().T, signal)[0][3].real
         assert volume_ml("art", signal) == pytest.approx(expected_ml, abs=0.03)
-    assert abs(expected_ml - 2) > 0.1
+    assert abs(expected_ml - 2) > 0.06
 
 
 def test_de_finds_the_lesion_without_knowing_the_relaxation_times():

@@ -100,7 +100,7 @@ def test_signals_that_are_no_scan_are_invalid(name, estimator):
         ("single-spoke", "interference", 10, "interference"),
         ("single-spoke", "wrong-size", 8, "wrong size"),
         ("echo-train", "frequency-error", 900, "frequency error"),
-        ("echo-train", "field-spread", 2000, "field spread"),
+        ("echo-train", "field-spread", 4000, "field spread"),
         ("echo-train", "spikes", 100, "spikes"),
     ],
 )

@@ -28,7 +28,9 @@ def scanned(imrd, *arguments):
     return json.loads(out)
 
 
-def test_a_model_for_another_tissue_is_reproducible_and_found_beside_its_protocol(imrd, protocol):
+def test_a_model_for_another_tissue_is_reproducible_and_found_beside_its_protocol(imrd, tmp_path):
+    protocol = tmp_path / "csf.toml"
+    imrd("optimize", "gradientless", "--target", "csf", "--trs", 8, "--effort", 0.05, "-o", protocol)
     status, out, err = imrd("train", "--protocol", protocol, "--target", "csf", *QUICK)
     assert status == 0, err
     assert json.loads(out)["r2"] > 0.99
