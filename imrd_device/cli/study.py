@@ -40,7 +40,7 @@ def command(
         Any of accuracy, baselines, networks, snr, apodisation, variability, trs, folds, masks, heads, chain, scan-time
         and faults. By default all, or for your own protocol those that train no other model.
     size
-        quick only shows that it runs. standard takes about half an hour of one core in all, and full a few hours.
+        quick only shows that it runs. standard takes about 45 minutes of one core in all, and full a few hours.
     protocol
         Shipped names or TOML files. By default the three shipped ones.
     scanner
