@@ -56,7 +56,10 @@ class Decider:
         if faults or reasons:
             return self._invalid([*faults, *reasons], evidence.snr)
         size_ml, estimate = abs(evidence.scale), self._estimate(evidence)
-        if (gap := abs(estimate.share - evidence.fitted.target_share)) > _WIDEST_GAP + 8 * evidence.fitted.target_sd:
+        gap, sd = abs(estimate.share - evidence.fitted.target_share), evidence.fitted.target_sd
+        # art and de know nothing of uneven fields, so an echo train gives them less slack.
+        widest_gap = 3 * sd if self._physics.echo_dwell_s else _WIDEST_GAP + 8 * sd
+        if self.estimator in PAPER_ESTIMATORS and gap > widest_gap:
             reason = f"{self.estimator} and the fit disagree by {gap * size_ml:.2g} mL; use the cnn or fit estimator"
             return self._invalid([reason], evidence.snr)
         point = self._tables.network_point if self.estimator == "cnn" else self._tables.fit_point

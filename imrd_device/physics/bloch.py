@@ -144,6 +144,13 @@ def _sample_each(out: np.ndarray, column: int, run: np.ndarray, n: int) -> None:
 
 
 @vector_kernel
+def _aligned(roomy: np.ndarray, size: int) -> np.ndarray:
+    """A part that starts on a cache line, so that no vector straddles two."""
+    start = (64 - np.int64(roomy.ctypes.data) % 64) % 64 // roomy.itemsize
+    return roomy[start : start + size]
+
+
+@vector_kernel
 def evolve(
     operations: np.ndarray, values: np.ndarray, spins: np.ndarray, states: np.ndarray, group_size: int, out: np.ndarray
 ) -> None:
@@ -151,9 +158,10 @@ def evolve(
 
     Adds the signal of each `group_size` consecutive spins to `out`, shape (points, 2 * groups), real and imaginary.
     """
-    tile, state = np.zeros(8 * TILE), np.zeros(3 * TILE)
-    free, pulse = np.zeros((N_SLOTS, 3 * TILE)), np.zeros((N_SLOTS, 12 * TILE))
-    run, single_run = np.zeros(4 * TILE), np.zeros(4 * TILE, np.float32)
+    tile, state = _aligned(np.zeros(9 * TILE), 8 * TILE), _aligned(np.zeros(4 * TILE), 3 * TILE)
+    free = _aligned(np.zeros(4 * N_SLOTS * TILE), 3 * N_SLOTS * TILE).reshape(N_SLOTS, -1)
+    pulse = _aligned(np.zeros(13 * N_SLOTS * TILE), 12 * N_SLOTS * TILE).reshape(N_SLOTS, -1)
+    run, single_run = _aligned(np.zeros(5 * TILE), 4 * TILE), _aligned(np.zeros(5 * TILE, np.float32), 4 * TILE)
     start = 0
     while start < spins.shape[1]:
         n = min(TILE, spins.shape[1] - start if group_size == 1 else group_size - start % group_size)

@@ -68,7 +68,7 @@ class Gradients(Settings, frozen=True):
 
 
 class Scanner(Settings, frozen=True, kw_only=True):
-    name: str
+    name: Annotated[str, Meta(min_length=1)]
     larmor_hz: Annotated[float, Meta(ge=1e4, le=6e7)]
     field_spread_hz: Annotated[float, Meta(ge=0, le=1e5)]
     """The SD of the field over a sample."""

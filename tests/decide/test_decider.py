@@ -137,3 +137,10 @@ def test_shipped_models_match_their_cards_and_name_no_computer(name):
     assert Model(path).hash in path.with_suffix(".md").read_text()
     assert b".py" not in path.read_bytes().partition(b"imrd_format")[0]
     assert name != "gradientless" or path.stat().st_size < 2e6
+
+
+def test_de_on_an_echo_train_is_invalid_or_near_the_truth():
+    _, batch = scans("echo-train")
+    for signal, true_ml in zip(batch.noisy()[:10], batch.target_ml, strict=False):
+        decision = decider("echo-train", "de").decide(signal)
+        assert decision.decision == "invalid" or abs(decision.volume_ml - true_ml) < 2.5
