@@ -40,6 +40,12 @@ def validate(value: object, kind: type[T], origin: str) -> T:
         raise InputError(f"{origin}: {str(error).replace('`$.', '`')}") from error
 
 
+def check_range(item: str, value: float | None, low: float, high: float) -> None:
+    """For an argument that no settings table holds. None, which means its default, passes."""
+    if value is not None and not low <= value <= high:
+        raise InputError(f"{item} is {value:g}; give a value from {low:g} to {high:g}")
+
+
 def keyword(text: str) -> str:
     """What is left of a key or a choice without its case, spaces and punctuation."""
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold()))

@@ -25,7 +25,7 @@ _WORTH_NAMING = 0.15
 def cause_features(evidence: Evidence, model: SignalModel, centre: int) -> np.ndarray:
     """The direction and size of the residual near the centre column, and the character of the leftover."""
     fitted = evidence.fitted
-    residual = evidence.coefficients - model.coefficients(fitted.complex_amplitudes[None], fitted.deviations[None])[0]
+    residual = evidence.coefficients - fitted.coefficients(model)
     near = residual[centre : centre + _N_COLUMNS].astype(np.complex64).view(np.float32).ravel()
     size = float(np.linalg.norm(near)) + 1e-30
     sizes = [size / evidence.noise, evidence.noise * 1e3, fitted.misfit.mean(), *evidence.leftover[1:]]

@@ -84,9 +84,8 @@ class Decider:
         """The signal that the fitted tissues give, in the shape of `signal`."""
         with np.errstate(all="ignore"):
             evidence = self._measure(np.nan_to_num(self._flat(signal), posinf=0, neginf=0))
-        fitted = evidence.fitted
-        coefficients = self._physics.signal_model.coefficients(fitted.complex_amplitudes[None], fitted.deviations[None])
-        return self._physics.subspace.expand(coefficients[0] * evidence.scale).reshape(np.shape(signal))
+        coefficients = evidence.fitted.coefficients(self._physics.signal_model)
+        return self._physics.subspace.expand(coefficients * evidence.scale).reshape(np.shape(signal))
 
     def _flat(self, signal: np.ndarray) -> np.ndarray:
         if np.size(signal) != self.n_points:

@@ -29,8 +29,7 @@ class Evidence:
         """The numbers that the validity check holds within limits."""
         fitted, (logit, centre, spread) = self.fitted, self.network
         subspace, tissues, echo_dwell_s = physics.subspace, physics.signal_model.tissues, physics.echo_dwell_s
-        leniency = min(1.0, self.noise / physics.strictest_noise) ** 2
-        prior_cost = float((fitted.deviations**2).sum())
+        core_misfit, misfit = fitted.costs(subspace.n_core, min(1.0, self.noise / physics.strictest_noise) ** 2)
         network_share = max(centre, 0.0) * (0.5 + 0.5 * math.tanh(logit / 2))
         statistics = {
             "size": abs(self.scale),
@@ -40,8 +39,8 @@ class Evidence:
             "tone": self.leftover.tone,
             "drift": self.leftover.drift,
             "burst": self.leftover.burst,
-            "core misfit": float(fitted.misfit[: subspace.n_core].sum()) * leniency + prior_cost,
-            "misfit": float(fitted.misfit.sum()) * leniency + prior_cost,
+            "core misfit": core_misfit,
+            "misfit": misfit,
             "disagreement": abs(network_share - fitted.target_share) / math.hypot(spread, fitted.target_sd),
         }
         shares = fitted.amplitudes[subspace.centre, 0].tolist()

@@ -39,10 +39,17 @@ class Fitted:
     target_share: float
     target_sd: float
 
-    @property
-    def complex_amplitudes(self) -> np.ndarray:
-        """(tissues, columns)."""
-        return (self.amplitudes[:, 0] + 1j * self.amplitudes[:, 1]).T
+    def coefficients(self, model: SignalModel) -> np.ndarray:
+        """What the fitted tissues give, shape (columns, coefficients)."""
+        amplitudes = (self.amplitudes[:, 0] + 1j * self.amplitudes[:, 1]).T
+        return model.coefficients(amplitudes[None], self.deviations[None])[0]
+
+    def costs(self, n_core: int, leniency: float = 1.0) -> tuple[float, float]:
+        """The misfit of the core columns and of all, each times `leniency`, plus the relaxation times' prior cost."""
+        prior_cost = float((self.deviations**2).sum())
+        return float(self.misfit[:n_core].sum()) * leniency + prior_cost, float(
+            self.misfit.sum()
+        ) * leniency + prior_cost
 
 
 class Fitter:

@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from imrd_device.core.errors import InputError
 from imrd_device.core.progress import Progress, silent
+from imrd_device.core.validation import check_range
 from imrd_device.design.bound import VolumeBound
 from imrd_device.design.correlation import CorrelationCost
 from imrd_device.design.echo_train_search import anneal
@@ -47,14 +48,10 @@ def optimize(
     `effort` multiplies the number of schedules tried. The same arguments give the same protocol.
     """
     duration_s = (10.0 if kind == "echo-train" else 3.05) if duration_s is None else duration_s
-    for item, value, low, high in (
-        ("the duration in seconds", duration_s, 0.05, 120),
-        ("the number of TRs", n_trs, 2, 300),
-        ("the effort", effort, 0.001, 1000),
-        ("the seed", seed, 0, 2**32),
-    ):
-        if not low <= value <= high:
-            raise InputError(f"{item} is {value:g}; give a value from {low:g} to {high:g}")
+    check_range("the duration in seconds", duration_s, 0.05, 120)
+    check_range("the number of TRs", n_trs, 2, 300)
+    check_range("the effort", effort, 0.001, 1000)
+    check_range("the seed", seed, 0, 2**32)
     table = tissues or load_tissues(scanner.tissues)
     template = _template(kind, name or kind, scanner)
     check_field(template, scanner)

@@ -64,10 +64,7 @@ class ExampleSource:
 
         def misfits(coefficients: np.ndarray, noise_sd: float) -> np.ndarray:
             scale = complex(subspace.scale(coefficients))
-            fitted = fitter(coefficients / scale, noise_sd / abs(scale))
-            return (
-                np.array([fitted.misfit[: subspace.n_core].sum(), fitted.misfit.sum()]) + (fitted.deviations**2).sum()
-            )
+            return np.array(fitter(coefficients / scale, noise_sd / abs(scale)).costs(subspace.n_core))
 
         good = self.draw(rng, n, snr_factor=1.0, faults=False)
         noisy = with_noise(good.coefficients, good.noise_sd[:, None, None], rng)

@@ -15,6 +15,7 @@ from imrd_device.cohorts.simulate import Cohort
 from imrd_device.core.errors import InputError
 from imrd_device.core.onnx_session import open_session
 from imrd_device.core.progress import Progress, silent
+from imrd_device.core.validation import check_range
 from imrd_device.decide.fit import Fitter
 from imrd_device.decide.leftover import examine
 from imrd_device.decide.measure import Measurer
@@ -79,9 +80,9 @@ def train_model(
     `effort` scales the amount of simulation and training. `keep_points` marks the points that the model may use.
     """
     check_field(protocol, scanner)
-    for item, value, low, high in (("effort", effort, 0.001, 100), ("seed", seed, 0, 999_999), ("snr", snr, 5, 1e5)):
-        if value is not None and not low <= value <= high:
-            raise InputError(f"the {item} is {value:g}; give a value from {low:g} to {high:g}")
+    check_range("the effort", effort, 0.001, 100)
+    check_range("the seed", seed, 0, 999_999)
+    check_range("the snr", snr, 5, 1e5)
     if protocol.needs_uniform_field:
         scanner = replace(scanner, field_spread_hz=0.0)
     timeline = protocol.timeline()
